@@ -1,0 +1,19 @@
+"""Errors that are the user's to mend. The command line prints them as one line, without a traceback."""
+
+from os import PathLike
+
+
+class MuseletsError(ValueError):
+    """Bad input or settings. The message names the cause and, where there is one, the fix."""
+
+
+class ReadError(MuseletsError):
+    """A score that cannot be read. Readers give the reason; `muselets.read` adds the path."""
+
+    def __init__(self, reason: str, path: str | PathLike[str] | None = None) -> None:
+        super().__init__(reason, path)
+        self.reason = reason
+        self.path = path
+
+    def __str__(self) -> str:
+        return self.reason if self.path is None else f"{self.path}: {self.reason}"

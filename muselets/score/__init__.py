@@ -1,0 +1,5 @@
+"""The note table that every reader yields, and what can be said of one piece."""
+
+from muselets.score.piece import Bars, Notes, Piece
+
+__all__ = ["Bars", "Notes", "Piece"]

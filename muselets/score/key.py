@@ -1,0 +1,81 @@
+"""A piece's key, estimated from its notes alone by correlating their durations with key profiles."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.score.piece import Notes
+
+# Rows are major and minor, tonic first.
+KRUMHANSL_KESSLER = np.array(
+    [
+        [6.35, 2.23, 3.48, 2.33, 4.38, 4.09, 2.52, 5.19, 2.39, 3.66, 2.29, 2.88],
+        [6.33, 2.68, 3.52, 5.38, 2.60, 3.53, 2.54, 4.75, 3.98, 2.69, 3.34, 3.17],
+    ]
+)
+# Craig Sapp's simple weights: 2 for tonic and dominant, 1 for the rest of the scale.
+SIMPLE_WEIGHTS = np.array(
+    [
+        [2, 0, 1, 0, 1, 1, 0, 2, 0, 1, 0, 1],
+        [2, 0, 1, 1, 0, 1, 0, 2, 1, 0, 0.5, 0.5],
+    ]
+)
+_ROTATIONS = (np.arange(12) - np.arange(12)[:, None]) % 12
+_TONIC_NAMES = (
+    ("C", "D♭", "D", "E♭", "E", "F", "F♯", "G", "A♭", "A", "B♭", "B"),
+    ("C", "C♯", "D", "E♭", "E", "F", "F♯", "G", "G♯", "A", "B♭", "B"),
+)
+
+
+class Key(NamedTuple):
+    tonic: int  # pitch class, C = 0
+    minor: bool
+
+    @classmethod
+    def numbered(cls, number: int) -> "Key":
+        return cls(int(number) % 12, bool(number >= 12))
+
+    @property
+    def number(self) -> int:
+        """0 to 11 for C to B major, 12 to 23 for minor."""
+        return self.tonic + 12 * self.minor
+
+    @property
+    def mode(self) -> str:
+        return "minor" if self.minor else "major"
+
+    @property
+    def relative_major(self) -> int:
+        """The tonic of the major key with the same signature."""
+        return (self.tonic + 3 * self.minor) % 12
+
+    def __str__(self) -> str:
+        return f"{_TONIC_NAMES[self.minor][self.tonic]} {self.mode}"
+
+
+def semitones(pitch: np.ndarray) -> np.ndarray:
+    """The nearest semitones. A quarter tone always rounds up, so that transposing commutes with it."""
+    return np.floor(pitch + 0.5).astype(np.int64)
+
+
+def all_keys(profiles: np.ndarray) -> np.ndarray:
+    """Rotate (2, 12) profiles into (24, 12), in the order of `Key.number`."""
+    return profiles[:, _ROTATIONS].reshape(24, 12)
+
+
+def pitch_class_durations(notes: Notes) -> np.ndarray:
+    weights = np.where(notes.grace | notes.unpitched, 0.0, notes.duration)
+    return np.bincount(semitones(notes.pitch) % 12, weights, minlength=12)
+
+
+def estimate_key(notes: Notes, profiles: np.ndarray = SIMPLE_WEIGHTS) -> Key:
+    """The key whose profile correlates best. With KRUMHANSL_KESSLER this is Krumhansl-Schmuckler."""
+    if not len(notes):
+        return Key(0, False)
+    centred = profiles - profiles.mean(axis=1, keepdims=True)
+    keys = all_keys(centred / np.linalg.norm(centred, axis=1, keepdims=True))
+    fit = keys @ pitch_class_durations(notes)
+    best = np.flatnonzero(fit >= fit.max() - 1e-9 * abs(fit.max()))
+    # Break ties from the last note, not from C, so that a transposed piece gets the transposed key.
+    last = semitones(notes.pitch[np.argmax(np.where(notes.grace | notes.unpitched, -1, notes.onset))])
+    return Key.numbered(best[np.argmin((best - last) % 12 + 12 * (best >= 12))])

@@ -1,0 +1,15 @@
+"""The largest scores that are read. Each limit is far above any real score."""
+
+from muselets.errors import ReadError
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_NOTES = 2_000_000
+MAX_BARS = 100_000
+MAX_PARTS = 4_096
+MAX_QUARTERS = 4_000_000  # keeps ticks exact in a float
+
+
+def check_limit(amount: float, limit: int, what: str) -> None:
+    if not amount <= limit:
+        raise ReadError(f"it has more than {limit:,} {what}, the limit")

@@ -1,0 +1,110 @@
+"""A piece: its notes and bars as NumPy columns."""
+
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+UNSPELLED = -1
+STEP_PITCH_CLASSES = np.array([0, 2, 4, 5, 7, 9, 11])
+
+NOTE_COLUMNS: dict[str, type] = {
+    "onset": np.float64,
+    "duration": np.float64,
+    "pitch": np.float64,
+    "bar": np.int32,
+    "part": np.int16,
+    "staff": np.int16,
+    "voice": np.int16,
+    "step": np.int8,
+    "grace": np.bool_,
+    "unpitched": np.bool_,
+    "cue": np.bool_,
+    "hidden": np.bool_,
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Notes:
+    """One row per note, ties merged, sorted by onset, then part, then pitch. Rests have no row."""
+
+    onset: np.ndarray  # quarter notes from the start of the first bar, pickup or not
+    duration: np.ndarray  # quarter notes; 0 for a grace note
+    pitch: np.ndarray  # sounding MIDI pitch, fractional for microtones
+    bar: np.ndarray  # index into `Piece.bars` of the bar in which the note starts
+    part: np.ndarray  # index into `Piece.parts`; 0 is the top of the score
+    staff: np.ndarray  # within the part, from 0
+    voice: np.ndarray  # within the part, from 0
+    step: np.ndarray  # letter of the sounding pitch, 0 to 6 for C to B, or UNSPELLED (MIDI)
+    grace: np.ndarray
+    unpitched: np.ndarray
+    cue: np.ndarray
+    hidden: np.ndarray
+
+    @classmethod
+    def from_columns(cls, **columns: ArrayLike) -> Self:
+        """Build the table. A column left out is all 0 or False; `step` is UNSPELLED."""
+        size = np.size(columns["onset"])
+        if "step" not in columns:
+            columns["step"] = np.full(size, UNSPELLED)
+        absent = {name: np.zeros(size, dtype) for name, dtype in NOTE_COLUMNS.items() if name not in columns}
+        return cls(**{name: np.asarray(v, NOTE_COLUMNS[name]) for name, v in columns.items()}, **absent)
+
+    def __len__(self) -> int:
+        return len(self.onset)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @property
+    def alter(self) -> np.ndarray:
+        """Semitones from the natural letter: 1 for a sharp, -0.5 for a half flat, NaN where unspelled."""
+        alter = (self.pitch - STEP_PITCH_CLASSES[self.step] + 6) % 12 - 6
+        return np.where(self.step == UNSPELLED, np.nan, alter)
+
+    def pitched(self) -> Self:
+        """The notes that make words: all but grace and unpitched ones."""
+        left_out = self.grace | self.unpitched
+        return self[~left_out] if left_out.any() else self
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bars:
+    """One row per bar as written, the same for all parts."""
+
+    onset: np.ndarray  # float64 quarter notes
+    duration: np.ndarray  # float64; a pickup is shorter than its meter
+    numerator: np.ndarray  # int32; 0 where there is no meter
+    denominator: np.ndarray  # int32; 0 where there is no meter
+    number: tuple[str, ...]  # as printed: "0" for a pickup, "12a"
+
+    def __len__(self) -> int:
+        return len(self.onset)
+
+    def index_at(self, quarters: np.ndarray) -> np.ndarray:
+        return np.maximum(np.searchsorted(self.onset, quarters, side="right") - 1, 0)
+
+    def lead_in(self) -> np.ndarray:
+        """The quarter notes missing at the start of each bar: non-zero only for upbeats.
+
+        An upbeat is a short first bar, or a short bar that completes the short bar before it, as after a
+        repeat sign in mid-bar.
+        """
+        full = 4.0 * self.numerator / np.maximum(self.denominator, 1)
+        missing = np.where(full - self.duration > 1e-6, full - self.duration, 0.0)
+        upbeat = np.zeros(len(self), bool)
+        upbeat[:1] = len(self) > 1
+        for bar in np.flatnonzero(np.abs(missing[1:] - self.duration[:-1]) < 1e-6) + 1:
+            upbeat[bar] = not upbeat[bar - 1]
+        return np.where(upbeat, missing, 0.0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Piece:
+    notes: Notes = field(repr=False)
+    bars: Bars = field(repr=False)
+    parts: tuple[str, ...]  # names, "" where the file gives none
+    title: str = ""
+    tune: str = ""  # tells apart the pieces of one file: an ABC tune's X: number
+    warnings: tuple[str, ...] = ()  # faults in the file that the reader worked around

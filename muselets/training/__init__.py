@@ -1,0 +1,1 @@
+"""What every trained model shares: devices, sparse batches, splits, held-out likelihood, the Trainer."""
