@@ -1,1 +1,85 @@
-"""."""
+"""Score files to pieces. Each format has a module with `parse(data)`, imported on first use."""
+
+import os
+import stat
+import warnings
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from muselets.errors import ReadError
+from muselets.score import Piece
+from muselets.score.limits import MAX_FILE_BYTES, check_limit
+
+if TYPE_CHECKING:
+    from music21.stream import Stream
+
+# Part of the cache key: raise it whenever any file would be read differently.
+READER_VERSION = 1
+
+_MODULES = {
+    **dict.fromkeys((".musicxml", ".xml", ".mxl"), "musicxml"),
+    **dict.fromkeys((".mid", ".midi", ".kar", ".rmi", ".smf"), "midi"),
+    **dict.fromkeys((".krn", ".kern"), "kern"),
+    ".abc": "abc",
+}
+_MUSIC21_FORMATS = {
+    ".mei": "mei",
+    ".capx": "capella",
+    ".nwc": "noteworthy",
+    ".nwctxt": "noteworthytext",
+    **dict.fromkeys((".musedata", ".msd", ".md2", ".md"), "musedata"),
+}
+_MUSESCORE = (".mscz", ".mscx")
+
+# What a folder search picks up. A MuseData `.md` is read only when named, as nearly every `.md` is Markdown.
+SUFFIXES = frozenset((*_MODULES, *_MUSIC21_FORMATS, *_MUSESCORE)) - {".md"}
+
+
+def read(source: "str | os.PathLike[str] | Stream") -> list[Piece]:
+    """The pieces of a score file or a music21 Stream. Bad tunes in a tune book are left out with a warning."""
+    if not isinstance(source, str | os.PathLike):
+        return import_module("muselets.readers.music21").from_stream(source)
+    try:
+        results = parse(load_bytes(source), os.path.splitext(source)[1])  # noqa: PTH122
+    except ReadError as error:
+        raise ReadError(error.reason, source) from error.__cause__
+    pieces = [result for result in results if isinstance(result, Piece)]
+    faults = [ReadError(result.reason, source) for result in results if isinstance(result, ReadError)]
+    if not pieces:
+        raise faults[0] if faults else ReadError("it holds no music", source)
+    for fault in faults:
+        warnings.warn(str(fault), stacklevel=2)
+    return pieces
+
+
+def load_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The content of a regular file within the size limit."""
+    try:
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ReadError("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
+        check_limit(status.st_size, MAX_FILE_BYTES, "bytes")
+        with Path(path).open("rb", buffering=0) as file:
+            return file.read(status.st_size)
+    except ReadError as error:
+        raise ReadError(error.reason, path) from None
+    except (OSError, ValueError) as error:
+        raise ReadError(getattr(error, "strerror", None) or str(error), path) from None
+
+
+def parse(data: bytes, suffix: str) -> list[Piece | ReadError]:
+    """The pieces in a file's bytes. A ReadError in the list stands for one bad tune among good ones."""
+    suffix = suffix.lower()
+    if suffix in _MUSESCORE:
+        raise ReadError(
+            "MuseScore's own format is not read: in MuseScore choose File > Export > MusicXML, "
+            "or run `mscore -o song.mxl song.mscz`"
+        )
+    if suffix not in _MODULES and suffix not in _MUSIC21_FORMATS:
+        raise ReadError(f"its suffix is not that of a score (known: {' '.join(sorted(SUFFIXES))})")
+    if not data:
+        raise ReadError("the file is empty")
+    if suffix in _MODULES:
+        return import_module(f"muselets.readers.{_MODULES[suffix]}").parse(data)
+    return import_module("muselets.readers.music21").parse(data, _MUSIC21_FORMATS[suffix])
