@@ -1,0 +1,134 @@
+"""The values of the K:, V:, M: and L: fields, and the lengths and accidentals that notes share with them."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from muselets.errors import ReadError
+
+LETTERS = "CDEFGAB"
+ACCIDENTAL = r"(?:\^\^|__|[_^](?:\d{0,9}/\d{0,9}|\d{1,9})?|=[_^]?)"
+NO_METER = (0, 0)
+
+_FIFTHS = "FCGDAEB"
+_MODE_SHARPS = {
+    "lyd": 1,
+    "maj": 0,
+    "ion": 0,
+    "mix": -1,
+    "dor": -2,
+    "min": -3,
+    "aeo": -3,
+    "phr": -4,
+    "loc": -5,
+}
+_KEY = re.compile(
+    rf"([A-G]|[a-g](?![a-z]{{3}}(?<!{')(?<!'.join(_MODE_SHARPS)})|=))([#♯b♭](?!ass))?\s*"
+    rf"(?:((?i:{'|'.join(_MODE_SHARPS)}))[a-zA-Z]*|(m)(?![a-z=]))?"
+)
+_KEY_ACCIDENTAL = re.compile(rf"({ACCIDENTAL})([A-Ga-g])")
+_PROPERTY = re.compile(r'(?<![\w-])([a-z]{1,12}(?<!exp))\s*=\s*("[^"]*"|\S+)')
+_CLEF = re.compile(
+    r"(?<!\S)(treble|alto|tenor|baritone|bass|mezzo|soprano|perc|none)\d?([+-](?:8|15))?(?!\S)"
+)
+_METER = re.compile(r"\(?(\d{1,4}(?:\s*\+\s*\d{1,4}){0,30})\)?\s*/\s*(\d{1,4})(?!\d)")
+_LENGTH = re.compile(r"(\d{0,9})(/{0,20})(\d{0,9})")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What fields have set for a voice."""
+
+    signature: tuple[float, ...] = (0,) * 7  # semitones added to C, D, ... B
+    meter: tuple[int, int] = NO_METER
+    unit: float = 0.0  # quarter notes; 0 until the header ends
+    transpose: int = 0  # semitones
+    octave: int = 0
+    clef_octave: int = 0
+    unpitched: bool = False
+    accidentals_reach: str = "pitch"  # a value of %%propagate-accidentals
+    name: str = ""
+
+
+def length(text: str) -> float:
+    """The multiplier written after a note, such as 3, /, // or 3/2."""
+    match = _LENGTH.fullmatch(text)
+    if not match or int(match[3] or 1) == 0:
+        raise ReadError(f"{text[:20]!r} is not a note length")
+    above, slashes, below = match.groups()
+    return int(above or 1) / (int(below) * 2 ** (len(slashes) - 1) if below else 2 ** len(slashes))
+
+
+def alteration(accidental: str) -> float:
+    """In semitones. A fraction after a sharp or flat makes a microtone: ^/ is a half sharp."""
+    signs = accidental.count("^") - accidental.count("_")
+    semitones = signs * length(accidental.lstrip("^_="))
+    if abs(semitones) > 4:
+        raise ReadError(f"{accidental!r} is not an accidental")
+    return semitones
+
+
+def unit_length(text: str) -> float:
+    match = re.match(r"(\d{1,9})(?:\s*/\s*(\d{1,9}))?(?![\d/])", text)
+    if not match or not int(match[1]) or not int(match[2] or 1):
+        raise ReadError(f"L:{text[:20]!r} is not a note length such as 1/8")
+    return 4 * int(match[1]) / int(match[2] or 1)
+
+
+def meter(text: str) -> tuple[int, int]:
+    if match := _METER.search(text):
+        beats, beat = sum(map(int, match[1].split("+"))), int(match[2])
+        return (beats, beat) if beats and beat else NO_METER
+    if text[:1] in ("C", "c"):
+        return (2, 2) if text[1:2] == "|" else (4, 4)
+    return NO_METER
+
+
+@lru_cache(maxsize=1024)
+def with_key(settings: Settings, text: str) -> Settings:
+    """Apply a K: field. One that names only a clef or accidentals leaves the rest of the signature."""
+    signature = list(settings.signature)
+    if text[:2] in ("HP", "Hp"):
+        signature = _signature(2)
+    elif not text or text.lower().startswith("none"):
+        signature = _signature(0)
+    elif match := _KEY.match(text):
+        tonic, sign, mode, minor = match.groups()
+        sharps = _FIFTHS.index(tonic.upper()) - 1 + (0 if not sign else 7 if sign in "#♯" else -7)
+        signature = _signature(sharps + _MODE_SHARPS["min" if minor else (mode or "maj").lower()])
+        text = text[match.end() :]
+    words = _PROPERTY.sub(" ", text)
+    if "exp" in words.lower():
+        signature = _signature(0)
+    for accidental, letter in _KEY_ACCIDENTAL.findall(words):
+        signature[LETTERS.index(letter.upper())] = alteration(accidental)
+    return with_properties(replace(settings, signature=tuple(signature)), text)
+
+
+def _signature(sharps: int) -> list[float]:
+    return [(sharps - _FIFTHS.index(letter) + 6) // 7 for letter in LETTERS]
+
+
+def with_properties(settings: Settings, text: str) -> Settings:
+    """Apply the clef, transposition and name that a K: or V: field gives."""
+    if not text:
+        return settings
+    found = dict(_PROPERTY.findall(text))
+    if clef := found.get("clef") or "".join(next(iter(_CLEF.findall(_PROPERTY.sub(" ", text))), ())):
+        octaves = {"+8": 1, "-8": -1, "+15": 2, "-15": -2}
+        shift = next((count for ending, count in octaves.items() if clef.endswith(ending)), 0)
+        settings = replace(settings, clef_octave=shift, unpitched=clef.lower().startswith("p"))
+    if semitones := found.get("transpose") or found.get("t"):
+        settings = replace(settings, transpose=signed_number(semitones))
+    if "octave" in found:
+        settings = replace(settings, octave=signed_number(found["octave"]))
+    if name := found.get("name") or found.get("nm"):
+        settings = replace(settings, name=name.strip('"'))
+    return settings
+
+
+def signed_number(text: str) -> int:
+    match = re.match(r"[+-]?\d{1,3}(?!\d)", text)
+    if not match:
+        raise ReadError(f"{text[:20]!r} is not a transposition")
+    return int(match[0])
