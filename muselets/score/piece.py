@@ -85,19 +85,30 @@ class Bars:
     def index_at(self, quarters: np.ndarray) -> np.ndarray:
         return np.maximum(np.searchsorted(self.onset, quarters, side="right") - 1, 0)
 
-    def lead_in(self) -> np.ndarray:
-        """The quarter notes missing at the start of each bar: non-zero only for upbeats.
+    def frames(self) -> tuple[np.ndarray, np.ndarray]:
+        """The downbeat and length of the whole bar that each bar belongs to.
 
-        An upbeat is a short first bar, or a short bar that completes the short bar before it, as after a
-        repeat sign in mid-bar.
+        That is the bar as written, unless it is a pickup, the last bar that makes up for one, or either half
+        of a bar split by a repeat sign. Files with wrong meters are common, so neighbours decide too.
         """
-        full = 4.0 * self.numerator / np.maximum(self.denominator, 1)
-        missing = np.where(full - self.duration > 1e-6, full - self.duration, 0.0)
-        upbeat = np.zeros(len(self), bool)
-        upbeat[:1] = len(self) > 1
-        for bar in np.flatnonzero(np.abs(missing[1:] - self.duration[:-1]) < 1e-6) + 1:
-            upbeat[bar] = not upbeat[bar - 1]
-        return np.where(upbeat, missing, 0.0)
+        start, length = self.onset.copy(), self.duration.copy()
+        if len(self) < 2:
+            return start, length
+        written = self.duration
+        meter = np.where(self.denominator > 0, 4.0 * self.numerator / np.maximum(self.denominator, 1), np.inf)
+
+        pair = written[1:-2] + written[2:-1]
+        split = (np.abs(pair - meter[1:-2]) < 1e-6) & (np.abs(pair - written[:-3]) < 1e-6)
+        heads = np.flatnonzero(split & (written[3:] > written[2:-1])) + 1
+        start[heads + 1] = start[heads]
+        length[heads] = length[heads + 1] = meter[heads]
+
+        whole = meter[0] if len(self) == 2 and self.denominator[0] else min(meter[0], written[1])
+        if written[0] < whole - 1e-6:
+            start[0], length[0] = written[0] - whole, whole
+            if abs(written[0] + written[-1] - whole) < 1e-6:
+                length[-1] = whole
+        return start, length
 
 
 @dataclass(frozen=True, slots=True, eq=False)

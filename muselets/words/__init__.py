@@ -1,1 +1,1 @@
-"""."""
+"""Kinds of musical word, the vocabulary, and sparse counts."""

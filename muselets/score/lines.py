@@ -1,0 +1,88 @@
+"""Melody lines: the highest sounding note of each staff.
+
+Every tolerance is a ratio of the piece's own note lengths, so the lines are the same at any tempo.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.compiled import kernel
+from muselets.score.piece import Notes
+
+# A played chord is spread by less than this share of the piece's median note length...
+_SPREAD_OF_TYPICAL = 0.24
+# ...and of its own notes' lengths, which keeps a quick run from being heard as a chord.
+_SPREAD_OF_OWN = 0.45
+# A higher note hides a new one only if it sounds through more than half of it; legato overlaps do not.
+_MASKING = 0.501
+
+
+class Lines(NamedTuple):
+    """The notes of all lines, line after line, each in order of time."""
+
+    notes: Notes
+    line: np.ndarray  # equal for the notes of one line
+    length: np.ndarray  # quarter notes to the line's next onset; the last note's own duration
+
+
+def staff_lines(notes: Notes) -> Lines:
+    """One line per part and staff. Pass `notes.pitched()`."""
+    return _top_lines(notes, notes.part.astype(np.int64) << 16 | notes.staff)
+
+
+def top_line(notes: Notes) -> Lines:
+    """A single line over all parts."""
+    return _top_lines(notes, np.zeros(len(notes), np.int64))
+
+
+def chord_numbers(notes: Notes) -> np.ndarray:
+    """Number the onsets in order, with the notes of a played chord sharing one number."""
+    return _chords(np.zeros(len(notes), np.int64), notes.onset.copy(), notes.duration.copy(), _spread(notes))
+
+
+def _spread(notes: Notes) -> float:
+    return _SPREAD_OF_TYPICAL * float(np.median(notes.duration)) if len(notes) else 0.0
+
+
+def _top_lines(notes: Notes, line: np.ndarray) -> Lines:
+    order = np.argsort(line, kind="stable")
+    line, onset, duration = line[order], notes.onset[order], notes.duration[order]
+    chord = _chords(line, onset, duration, _spread(notes))
+    kept = _tops(line, chord, onset, duration, notes.pitch[order])
+    line, onset, length = line[kept], onset[kept], duration[kept]
+    length[:-1] = np.where(line[1:] == line[:-1], np.diff(onset), length[:-1])
+    # Only a line's last note can have no length; it then takes that of the note before.
+    return Lines(notes[order[kept]], line, np.where(length > 0, length, np.maximum(np.roll(length, 1), 1e-3)))
+
+
+@kernel()
+def _chords(line: np.ndarray, onset: np.ndarray, duration: np.ndarray, spread: float) -> np.ndarray:
+    chord = np.empty(len(onset), np.int64)
+    first, number = 0, 0
+    for row in range(len(onset)):
+        gap = onset[row] - onset[first]
+        allowed = min(spread, _SPREAD_OF_OWN * min(duration[first], duration[row]))
+        if line[row] != line[first] or (gap > allowed and onset[row] > onset[row - 1] + 1e-7):
+            first, number = row, number + 1
+        chord[row] = number
+    return chord
+
+
+@kernel()
+def _tops(
+    line: np.ndarray, chord: np.ndarray, onset: np.ndarray, duration: np.ndarray, pitch: np.ndarray
+) -> np.ndarray:
+    kept = np.zeros(len(onset), np.bool_)
+    held, top = -1, 0
+    for row in range(len(onset)):
+        higher = pitch[row] > pitch[top] or (pitch[row] == pitch[top] and duration[row] > duration[top])
+        if chord[row] != chord[top] or higher:
+            top = row
+        if row + 1 < len(onset) and chord[row + 1] == chord[row]:
+            continue
+        under = held >= 0 and line[held] == line[top] and pitch[held] > pitch[top]
+        if not (under and onset[held] + duration[held] - onset[top] > _MASKING * duration[top] + 1e-7):
+            kept[top] = True
+            held = top
+    return kept

@@ -1,0 +1,72 @@
+"""Note names, by way of the line of fifths: F = -1, C = 0, G = 1, F sharp = 6."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.score.key import Key, semitones
+from muselets.score.piece import STEP_PITCH_CLASSES, UNSPELLED, Notes
+
+LETTERS = "CDEFGAB"
+_STEP_FIFTHS = np.array([0, 2, 4, -1, 1, 3, 5])
+# The lowest of twelve neighbours on the line of fifths, which between them name every pitch class.
+SHARPS, FLATS, PLAIN = -1, -6, -3
+
+
+class Pitch(NamedTuple):
+    midi: float
+    step: int  # 0 to 6 for C to B
+
+    @classmethod
+    def spelled(cls, midi: float, lowest: int = PLAIN) -> "Pitch":
+        """The usual name in C major: C sharp, E flat, F sharp, G sharp, B flat."""
+        return cls(float(midi), int(step_of(fifths_of(semitones(np.asarray(midi)), lowest))))
+
+    @property
+    def alter(self) -> float:
+        return float((self.midi - STEP_PITCH_CLASSES[self.step] + 6) % 12 - 6)
+
+    @property
+    def octave(self) -> int:
+        return round(self.midi - self.alter) // 12 - 1
+
+    @property
+    def name(self) -> str:
+        """Without octave. An arrow marks a microtone."""
+        whole = int(round(self.alter, 2))
+        rest = self.alter - whole
+        arrow = "↑" if rest > 0.1 else "↓" if rest < -0.1 else ""
+        return LETTERS[self.step] + "♯" * whole + "♭" * -whole + arrow
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.octave}"
+
+
+def fifths_of(semitone: np.ndarray, lowest: int) -> np.ndarray:
+    return (7 * semitone - lowest) % 12 + lowest
+
+
+def step_of(fifths: np.ndarray) -> np.ndarray:
+    return 4 * fifths % 7
+
+
+def note_fifths(notes: Notes, key: Key) -> np.ndarray:
+    """Each note's place on the line of fifths, as written, or as usual in `key` where it is unspelled.
+
+    A microtone takes the place of its nearest semitone.
+    """
+    semitone = semitones(notes.pitch)
+    alter = (semitone - STEP_PITCH_CLASSES[notes.step] + 6) % 12 - 6
+    signature = int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
+    usual = fifths_of(semitone, signature + PLAIN)
+    return np.where(notes.step == UNSPELLED, usual, _STEP_FIFTHS[notes.step] + 7 * alter)
+
+
+def signature_of(fifths: np.ndarray, key: Key) -> int:
+    """The key's sharps (or minus its flats), choosing between F sharp and G flat as the notes do."""
+    centre = round(float(fifths.mean())) - 2 if len(fifths) else 0
+    return int(fifths_of(np.asarray(key.relative_major), centre - 6))
+
+
+def pitches_of(notes: Notes, key: Key) -> list[Pitch]:
+    return list(map(Pitch, notes.pitch.tolist(), step_of(note_fifths(notes, key)).tolist()))

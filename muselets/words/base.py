@@ -1,0 +1,111 @@
+"""What all tokenisers share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from muselets.checks import check_number, check_whole
+from muselets.errors import MuseletsError
+from muselets.score import Piece
+from muselets.score.phrase import Phrase
+from muselets.words.occurrences import Occurrences
+from muselets.words.vocabulary import Tally, Vocabulary, tally
+
+
+class Tokeniser(TransformerMixin, BaseEstimator, ABC):
+    """Turns pieces into a sparse matrix of word counts.
+
+    The vocabulary keeps words that occur in at least `min_pieces` pieces and at most `max_share` of them,
+    and of those the `max_words` commonest. Wherever pieces are taken, so are rows of `prepare(pieces)`.
+    """
+
+    min_pieces: int
+    max_share: float
+    max_words: int | None
+    vocabulary_: Vocabulary
+
+    # Whether words mean something on any starting note and at any tempo, so that notes shown are examples.
+    relative: ClassVar[bool] = False
+
+    @abstractmethod
+    def occurrences(self, piece: Piece) -> Occurrences:
+        """Every word of the piece, in or out of the vocabulary."""
+
+    @abstractmethod
+    def decode(self, view: int, symbols: np.ndarray) -> Phrase:
+        """The notes that a word stands for."""
+
+    def spell(self, view: int, symbols: np.ndarray) -> str:
+        """The word as a musician reads it."""
+        return str(self.decode(view, symbols))
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The names of the families of words; empty where there is only one."""
+        return ()
+
+    def check(self) -> None:
+        """Refuse bad settings."""
+        check_whole("words.min_pieces", self.min_pieces, 1)
+        check_number("words.max_share", self.max_share, 0, 1)
+        if self.max_words is not None:
+            check_whole("words.max_words", self.max_words, 1)
+
+    def prepare(self, pieces: Sequence[Piece]) -> Any:
+        """Do, once for all folds, the work that learns nothing. Index the result with an array of rows."""
+        self.check()
+        return tally(map(self.occurrences, require_pieces(pieces)))
+
+    def tally(self, pieces: Any) -> Tally:
+        """Count every word, in or out of the vocabulary."""
+        return pieces if isinstance(pieces, Tally) else self.prepare(pieces)
+
+    def learn(self, pieces: Any) -> Tally:
+        """Learn what counts as a word, where that depends on the corpus, and count the words."""
+        return self.tally(pieces)
+
+    def fit(self, pieces: Any, y: object = None) -> Self:
+        self._choose_vocabulary(self.learn(pieces))
+        return self
+
+    def fit_transform(self, pieces: Any, y: object = None) -> sparse.csr_array:
+        counted = self.learn(pieces)
+        self._choose_vocabulary(counted)
+        return counted.restricted(self.vocabulary_)
+
+    def transform(self, pieces: Any) -> sparse.csr_array:
+        return self.tally(pieces).restricted(self.vocabulary_)
+
+    def phrase(self, column: int) -> Phrase:
+        words = self.vocabulary_.words
+        return self.decode(int(words.view[column]), words.word(column))
+
+    def name(self, column: int) -> str:
+        words = self.vocabulary_.words
+        return self.spell(int(words.view[column]), words.word(column))
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        return np.array([self.name(column) for column in range(len(self.vocabulary_))], object)
+
+    def _choose_vocabulary(self, counted: Tally) -> None:
+        self.vocabulary_ = counted.frequent(self.min_pieces, self.max_share, self.max_words)
+        if len(self.vocabulary_):
+            return
+        if not counted.counts.nnz:
+            raise MuseletsError(
+                "The vocabulary is empty: these pieces give no words with these word settings"
+            )
+        raise MuseletsError(
+            f"The vocabulary is empty: no word is in {self.min_pieces} or more of {len(counted):,} pieces "
+            f"and at most {self.max_share:.0%} of them. Change words.min_pieces or words.max_share"
+        )
+
+
+def require_pieces(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    if isinstance(pieces, Piece) or not len(pieces) or not isinstance(pieces[0], Piece):
+        raise MuseletsError("Expected a list of one or more pieces, as `muselets.read` returns")
+    return pieces

@@ -1,0 +1,120 @@
+"""Measure words (Wu & Fokoué, section 3.2): a bar as a row of slots, each a note name or a rest."""
+
+from fractions import Fraction
+from itertools import groupby
+
+import numpy as np
+
+from muselets.checks import check_choice, check_whole
+from muselets.compiled import kernel
+from muselets.score import Notes, Piece
+from muselets.score.key import Key, estimate_key, semitones
+from muselets.score.phrase import Event, Phrase
+from muselets.score.piece import UNSPELLED
+from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of, note_fifths, signature_of, step_of
+from muselets.words.bar_words import BarWords
+from muselets.words.occurrences import Occurrences
+from muselets.words.parts import Parts, chosen_notes
+
+# A played note may come this many quarter notes late for its slot.
+_PLAYED_DELAY = 0.04
+_MAX_SLOTS = 192
+# A symbol is 0 for a rest, else twice (place on the line of fifths + _FIFTHS_OFFSET), plus 1 for a note a
+# quarter tone lower.
+_FIFTHS_OFFSET = 128
+
+
+class MeasureWords(BarWords):
+    """One word per bar: the highest note sounding at each of `slots` evenly spaced moments.
+
+    A held note repeats, and a pickup is right-aligned. `spelling` is "written", or "sharps" or "flats" to
+    give enharmonic notes one name. The other options are those of `PitchClassWords`.
+    """
+
+    def __init__(
+        self,
+        slots: int = 8,
+        spelling: str = "written",
+        transpose: bool = True,
+        empty_bars: bool = False,
+        parts: Parts = "all",
+        min_pieces: int = 1,
+        max_share: float = 1.0,
+        max_words: int | None = None,
+    ) -> None:
+        self.slots = slots
+        self.spelling = spelling
+        self.transpose = transpose
+        self.empty_bars = empty_bars
+        self.parts = parts
+        self.min_pieces = min_pieces
+        self.max_share = max_share
+        self.max_words = max_words
+
+    def check(self) -> None:
+        super().check()
+        check_whole("words.slots", self.slots, 1, _MAX_SLOTS)
+        check_choice("words.spelling", self.spelling, ("written", "sharps", "flats"))
+
+    def occurrences(self, piece: Piece) -> Occurrences:
+        notes, bars = chosen_notes(piece, self.parts), piece.bars
+        downbeat, length = bars.frames()
+        moments = downbeat[:, None] + length[:, None] * np.arange(self.slots) / self.slots + 1e-6
+        inside = (moments > bars.onset[:, None]) & (moments < (bars.onset + bars.duration)[:, None])
+        moments = moments[inside]
+        delay = np.where(notes.step == UNSPELLED, _PLAYED_DELAY, 0.0)
+        symbols = np.zeros(inside.shape, np.int32)
+        symbols[inside] = _paint_highest(
+            np.argsort(-notes.pitch, kind="stable"),
+            np.searchsorted(moments, notes.onset - delay),
+            np.searchsorted(moments, notes.onset + notes.duration - delay),
+            self._symbols(notes, estimate_key(piece.notes)),
+            len(moments),
+        )
+        return self._one_per_bar(piece, notes, symbols)
+
+    def _symbols(self, notes: Notes, key: Key) -> np.ndarray:
+        fifths = note_fifths(notes, key)
+        if self.transpose:
+            fifths = fifths - signature_of(fifths, key)
+        if self.spelling != "written":
+            fifths = fifths_of(7 * fifths, SHARPS if self.spelling == "sharps" else FLATS)
+        lowered = semitones(notes.pitch) - notes.pitch > 0.25
+        return 2 * (fifths + _FIFTHS_OFFSET) + lowered
+
+    def decode(self, view: int, symbols: np.ndarray) -> Phrase:
+        """The slots as a bar of 4/4, each note in the octave nearest to the one before."""
+        events, previous = [], 67.0
+        for symbol, run in groupby(symbols.tolist()):
+            pitches = (_pitch(symbol, previous),) if symbol else ()
+            previous = min(max(pitches[0].midi, 64), 74) if pitches else previous
+            events.append(Event(pitches, Fraction(4 * len(list(run)), len(symbols))))
+        return Phrase(tuple(events))
+
+    def spell(self, view: int, symbols: np.ndarray) -> str:
+        return " ".join(_pitch(symbol, 67).name if symbol else "O" for symbol in symbols.tolist())
+
+
+def _pitch(symbol: int, near: float) -> Pitch:
+    fifths = symbol // 2 - _FIFTHS_OFFSET
+    midi = near + (7 * fifths - symbol % 2 / 2 - near + 6) % 12 - 6
+    return Pitch(midi, int(step_of(np.asarray(fifths))))
+
+
+@kernel()
+def _paint_highest(
+    order: np.ndarray, first: np.ndarray, stop: np.ndarray, symbol: np.ndarray, size: int
+) -> np.ndarray:
+    """Let each note in `order` fill its free slots. Links skip filled ones, so long notes cost no more."""
+    painted = np.zeros(size, np.int32)
+    free = np.arange(size + 1)
+    for note in order:
+        slot = first[note]
+        while slot < stop[note]:
+            if free[slot] == slot:
+                painted[slot] = symbol[note]
+                free[slot] = slot + 1
+            else:
+                free[slot] = free[free[slot]]
+            slot = free[slot]
+    return painted

@@ -1,0 +1,74 @@
+"""Melodic, rhythmic and combined n-grams (Wołkowicz & Kulka, section 3)."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from muselets.checks import check_choice, check_number, check_whole
+from muselets.score import Piece
+from muselets.score.phrase import Phrase
+from muselets.words.base import Tokeniser
+from muselets.words.occurrences import MAX_VIEWS, Occurrences
+from muselets.words.parts import Parts, check_parts, chosen_lines
+from muselets.words.unigrams import KINDS, ngrams, phrase_of, unigrams
+
+_MAX_N = 1_000
+
+
+class NgramWords(Tokeniser):
+    """Overlapping runs of `n` steps along each staff's top line; n steps span n + 1 notes.
+
+    `n` and `kind` are one value or a list. `step` is the resolution of duration ratios in octaves: 1 as
+    the paper prints it, 0.2 to tell 3:2 from 2:1.
+    """
+
+    relative = True
+
+    def __init__(
+        self,
+        n: int | Sequence[int] = 3,
+        kind: str | Sequence[str] = KINDS,
+        step: float = 1.0,
+        parts: Parts = "all",
+        min_pieces: int = 2,
+        max_share: float = 1.0,
+        max_words: int | None = None,
+    ) -> None:
+        self.n = n
+        self.kind = kind
+        self.step = step
+        self.parts = parts
+        self.min_pieces = min_pieces
+        self.max_share = max_share
+        self.max_words = max_words
+
+    def _families(self) -> list[tuple[str, int]]:
+        kinds = self.kind if isinstance(self.kind, list | tuple) else [self.kind]
+        sizes = self.n if isinstance(self.n, list | tuple) else [self.n]
+        return list(product(kinds, sizes))  # type: ignore[arg-type]
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return tuple(f"{kind} {n}-gram" for kind, n in self._families())
+
+    def check(self) -> None:
+        super().check()
+        check_whole("The number of kinds times sizes of n-gram", len(self._families()), 1, MAX_VIEWS)
+        for kind, n in self._families():
+            check_choice("words.kind", kind, KINDS)
+            check_whole("words.n", n, 1, _MAX_N)
+        check_number("words.step", self.step, 0.01, 2)
+        check_parts(self.parts)
+
+    def occurrences(self, piece: Piece) -> Occurrences:
+        lines = chosen_lines(piece, self.parts)
+        return Occurrences.joined(
+            [
+                ngrams(lines, unigrams(lines, kind, self.step), n, view)
+                for view, (kind, n) in enumerate(self._families())
+            ]
+        )
+
+    def decode(self, view: int, symbols: np.ndarray) -> Phrase:
+        return phrase_of(symbols, self._families()[view][0], self.step)

@@ -1,0 +1,106 @@
+"""Words as runs of integer symbols, and where in a piece they occur.
+
+Every kind of word has this one form, so counting, topics, evidence and notation need no special cases.
+A word's *view* tells apart the families of one tokeniser, such as melodic and rhythmic n-grams.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from muselets.compiled import kernel
+
+ALL_PARTS = -1
+_VIEW_SHIFT = 56
+MAX_VIEWS = 127
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Word i is `symbols[first[i] : first[i] + length[i]]`. Runs may overlap."""
+
+    symbols: np.ndarray  # int32
+    first: np.ndarray  # int64
+    length: np.ndarray  # int32
+    view: np.ndarray  # int8
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.symbols, *(getattr(self, column.name)[rows] for column in fields(self)[1:]))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Runs"]) -> Self:
+        columns = {c.name: np.concatenate([getattr(part, c.name) for part in parts]) for c in fields(cls)}
+        sizes = np.array([len(part.symbols) for part in parts])
+        columns["first"] += np.repeat(np.cumsum(sizes) - sizes, [len(part) for part in parts])
+        return cls(**columns)
+
+    def word(self, row: int) -> np.ndarray:
+        return self.symbols[self.first[row] : self.first[row] + self.length[row]]
+
+    def codes(self) -> np.ndarray:
+        """Each word's identity: its view above a 56-bit hash of its symbols. Checkpoints depend on it."""
+        return _hash(self.symbols, self.first, self.length, self.view)
+
+    def packed(self) -> "Runs":
+        """The same words, holding no symbols but their own."""
+        first = np.cumsum(self.length, dtype=np.int64) - self.length
+        rows = np.arange(self.length.sum()) + np.repeat(self.first - first, self.length)
+        return Runs(self.symbols[rows], first, self.length, self.view)
+
+
+@dataclass(frozen=True, eq=False)
+class Occurrences(Runs):
+    """The words of one piece. Each covers the notes of its part and staff from `start` to before `end`."""
+
+    part: np.ndarray  # int16; ALL_PARTS for a word made of several
+    staff: np.ndarray  # int16; ALL_PARTS likewise
+    bar: np.ndarray  # int32, the bar in which it starts
+    start: np.ndarray  # float64 quarter notes
+    end: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        symbols: np.ndarray,
+        first: np.ndarray,
+        length: np.ndarray | int,
+        *,
+        bar: np.ndarray,
+        start: np.ndarray,
+        end: np.ndarray,
+        view: int = 0,
+        part: np.ndarray | int = ALL_PARTS,
+        staff: np.ndarray | int = ALL_PARTS,
+    ) -> Self:
+        size = len(first)
+        return cls(
+            np.asarray(symbols, np.int32),
+            np.asarray(first, np.int64),
+            np.full(size, length, np.int32),
+            np.full(size, view, np.int8),
+            np.full(size, part, np.int16),
+            np.full(size, staff, np.int16),
+            np.asarray(bar, np.int32),
+            start,
+            end,
+        )
+
+
+@kernel()
+def _hash(symbols: np.ndarray, first: np.ndarray, length: np.ndarray, view: np.ndarray) -> np.ndarray:
+    codes = np.empty(len(first), np.int64)
+    for row in range(len(first)):
+        state = np.uint64(0)
+        for at in range(first[row], first[row] + length[row]):
+            # One round of SplitMix64 per symbol.
+            state += np.uint64(np.uint32(symbols[at])) + np.uint64(0x9E3779B97F4A7C15)
+            state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            state ^= state >> np.uint64(31)
+        codes[row] = np.int64(view[row]) << _VIEW_SHIFT | np.int64(state >> np.uint64(64 - _VIEW_SHIFT))
+    return codes

@@ -1,0 +1,67 @@
+"""Pitch-class words (Wu & Fokoué, section 3.1): the set of pitch classes that sound in a bar."""
+
+import numpy as np
+
+from muselets.score import Bars, Notes, Piece
+from muselets.score.key import estimate_key, semitones
+from muselets.score.phrase import Event, Phrase
+from muselets.score.piece import UNSPELLED
+from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of
+from muselets.words.bar_words import BarWords
+from muselets.words.occurrences import Occurrences
+from muselets.words.parts import Parts, chosen_notes
+
+# A played note may cross a barline by this many quarter notes and not count on the far side.
+_PLAYED_OVERHANG = 0.1
+_BITS = 1 << np.arange(11, -1, -1)  # C first, as the paper prints them
+
+
+class PitchClassWords(BarWords):
+    """One word per bar: its set of pitch classes, notes held from earlier bars included.
+
+    `transpose` moves each piece to C major or A minor by its estimated key, so that topics are not merely
+    keys. `empty_bars` keeps the silent bar as a word. `parts` is "all", "top" or a list.
+    """
+
+    def __init__(
+        self,
+        transpose: bool = True,
+        empty_bars: bool = False,
+        parts: Parts = "all",
+        min_pieces: int = 1,
+        max_share: float = 1.0,
+        max_words: int | None = None,
+    ) -> None:
+        self.transpose = transpose
+        self.empty_bars = empty_bars
+        self.parts = parts
+        self.min_pieces = min_pieces
+        self.max_share = max_share
+        self.max_words = max_words
+
+    def occurrences(self, piece: Piece) -> Occurrences:
+        notes = chosen_notes(piece, self.parts)
+        shift = estimate_key(piece.notes).relative_major if self.transpose else 0
+        present = sounding_in_bars(notes, piece.bars, (semitones(notes.pitch) - shift) % 12) > 0
+        return self._one_per_bar(piece, notes, (present @ _BITS)[:, None])
+
+    def decode(self, view: int, symbols: np.ndarray) -> Phrase:
+        classes = np.flatnonzero(symbols[0] & _BITS)
+        # Name the set as compactly as the line of fifths allows: F A♭ C, but E G♯ B.
+        windows = sorted(range(FLATS, SHARPS + 1), key=lambda lowest: abs(lowest + 3))
+        lowest = min(windows, key=lambda low: np.ptp(fifths_of(classes, low)) if len(classes) else 0)
+        return Phrase((Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes)),), has_rhythm=False)
+
+    def spell(self, view: int, symbols: np.ndarray) -> str:
+        return " ".join(pitch.name for pitch in self.decode(view, symbols).events[0].pitches) or "rest"
+
+
+def sounding_in_bars(notes: Notes, bars: Bars, pitch_class: np.ndarray) -> np.ndarray:
+    """Bars x 12: how many notes of each pitch class sound in each bar."""
+    slack = np.minimum(np.where(notes.step == UNSPELLED, _PLAYED_OVERHANG, 1e-6), notes.duration / 2)
+    first = bars.index_at(notes.onset + slack)
+    last = np.maximum(bars.index_at(notes.onset + notes.duration - slack), first)
+    size = 12 * (len(bars) + 1)
+    entering = np.bincount(12 * first + pitch_class, minlength=size)
+    leaving = np.bincount(12 * (last + 1) + pitch_class, minlength=size)
+    return (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1]

@@ -1,0 +1,95 @@
+"""Steps from one note of a line to the next (Wołkowicz & Kulka, equation 1), and back to notes."""
+
+import math
+from fractions import Fraction
+from functools import cache
+from itertools import accumulate, count
+from operator import mul
+
+import numpy as np
+
+from muselets.score.lines import Lines
+from muselets.score.phrase import Event, Phrase
+from muselets.score.spelling import Pitch
+from muselets.words.occurrences import ALL_PARTS, Occurrences
+
+KINDS = ("melodic", "rhythmic", "combined")
+_HALF_RANGE = 512
+
+
+def unigrams(lines: Lines, kind: str, step: float) -> np.ndarray:
+    """Symbol i leads from note i to note i + 1, also where that one begins another line.
+
+    Intervals count quarter tones. Ratios are round(log2(ratio of lengths) / step).
+    """
+    if kind == "combined":
+        return paired(unigrams(lines, "melodic", step), unigrams(lines, "rhythmic", step))
+    changes = 2 * np.diff(lines.notes.pitch) if kind == "melodic" else np.diff(np.log2(lines.length)) / step
+    return np.clip(np.floor(changes + 0.500001), -_HALF_RANGE, _HALF_RANGE - 1).astype(np.int32)
+
+
+def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One symbol from two, each within -512 to 511."""
+    return first * 2 * _HALF_RANGE + second
+
+
+def unpaired(symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.divmod(symbols + _HALF_RANGE, 2 * _HALF_RANGE)
+    return first, second - _HALF_RANGE
+
+
+def ngrams(lines: Lines, symbols: np.ndarray, n: int, view: int = 0) -> Occurrences:
+    """Every run of n steps that stays within one line."""
+    first = np.flatnonzero(lines.line[n:] == lines.line[: max(len(lines.line) - n, 0)])
+    notes, last = lines.notes, first + n
+    one_staff = (notes.part[first] == notes.part[last]) & (notes.staff[first] == notes.staff[last])
+    return Occurrences.of(
+        symbols,
+        first,
+        n,
+        view=view,
+        part=np.where(one_staff, notes.part[first], ALL_PARTS),
+        staff=np.where(one_staff, notes.staff[first], ALL_PARTS),
+        bar=notes.bar[first],
+        start=notes.onset[first],
+        end=notes.onset[last] + np.minimum(notes.duration[last], lines.length[last]),
+    )
+
+
+def phrase_of(symbols: np.ndarray, kind: str, step: float) -> Phrase:
+    """Notes that give these steps: on white keys where they can be, in plain note values."""
+    nothing = np.zeros_like(symbols)
+    intervals, ratios = {"melodic": (symbols, nothing), "rhythmic": (nothing, symbols)}.get(kind) or unpaired(
+        symbols
+    )
+    notes = zip(pitches_of_intervals(intervals), _durations(ratios, step), strict=True)
+    events = tuple(Event((pitch,), duration) for pitch, duration in notes)
+    return Phrase(events, has_pitch=kind != "rhythmic", has_rhythm=kind != "melodic")
+
+
+def pitches_of_intervals(quarter_tones: np.ndarray) -> list[Pitch]:
+    """A melody with these intervals, mid-staff, from the starting note that needs fewest accidentals."""
+    contour = list(accumulate((interval / 2 for interval in quarter_tones.tolist()), initial=0.0))
+    white = (0, 7, 2, 9, 4, 5, 11)
+    start = min(white, key=lambda note: sum((note + offset) % 12 not in white for offset in contour))
+    start += 12 * round((69 - start - (max(contour) + min(contour)) / 2) / 12)
+    return [_spelled(start + offset) for offset in contour]
+
+
+_spelled = cache(Pitch.spelled)
+
+
+def _durations(ratios: np.ndarray, step: float) -> list[Fraction]:
+    lengths = list(accumulate((_simplest_ratio(r, step) for r in ratios.tolist()), mul, initial=Fraction(1)))
+    whole = math.lcm(*(length.denominator for length in lengths))
+    scale = Fraction(whole, 2 ** (int(max(lengths) * whole).bit_length() - 1))
+    return [length * scale for length in lengths]
+
+
+@cache
+def _simplest_ratio(symbol: int, step: float) -> Fraction:
+    """The fraction with the smallest terms that rounds to this symbol."""
+    exact = 2 ** (abs(symbol) * step)
+    candidates = (Fraction(round(exact * denominator), denominator) for denominator in count(1))
+    ratio = next(c for c in candidates if round(math.log2(c) / step) == abs(symbol))
+    return ratio if symbol >= 0 else 1 / ratio

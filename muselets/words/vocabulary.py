@@ -1,0 +1,123 @@
+"""The vocabulary, and the sparse matrix of pieces by words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from muselets.words.occurrences import Runs
+
+UNKNOWN = -1
+# Occurrences are counted and dropped in chunks, so memory follows the matrix and not the notes.
+_CHUNK_OCCURRENCES = 500_000
+_CHUNK_PIECES = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Distinct words in order of their codes, an order that no other word or piece affects."""
+
+    words: Runs
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, columns: np.ndarray) -> "Vocabulary":
+        return Vocabulary(self.words[columns].packed(), self.codes[columns])
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        """The column of each code, or UNKNOWN."""
+        if not len(self):
+            return np.full(len(codes), UNKNOWN)
+        at = np.minimum(np.searchsorted(self.codes, codes), len(self) - 1)
+        return np.where(self.codes[at] == codes, at, UNKNOWN)
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Counts of every word that occurs. It involves no learning, so all folds can share one."""
+
+    counts: sparse.csr_array  # pieces x words, float32
+    vocabulary: Vocabulary
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> "Tally":
+        return Tally(self.counts[rows], self.vocabulary)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.counts.sum(axis=1, dtype=np.float64)
+
+    def frequent(self, min_pieces: int, max_share: float, max_words: int | None) -> Vocabulary:
+        """The words in at least `min_pieces` and at most `max_share` of the pieces; the commonest first."""
+        pieces = np.bincount(self.counts.indices, minlength=len(self.vocabulary))
+        kept = np.flatnonzero((pieces >= min_pieces) & (pieces <= max_share * len(self) + 1e-9))
+        if max_words is not None and len(kept) > max_words:
+            totals = self.counts.sum(axis=0, dtype=np.float64)[kept]
+            kept = np.sort(kept[np.argsort(-totals, kind="stable")[:max_words]])
+        return self.vocabulary[kept]
+
+    def restricted(self, vocabulary: Vocabulary) -> sparse.csr_array:
+        """The counts in the columns of another vocabulary."""
+        own = self.vocabulary.columns(vocabulary.codes)
+        shared = np.flatnonzero(own != UNKNOWN).astype(np.int32)
+        counts = self.counts[:, own[shared]]
+        return _matrix(counts.data, shared[counts.indices], counts.indptr, len(vocabulary))
+
+
+def tally(pieces: Iterable[Runs]) -> Tally:
+    """Count the words of each piece."""
+    chunks = [_tally_chunk(chunk) for chunk in _chunks(pieces)]
+    if len(chunks) == 1:
+        return chunks[0]
+    vocabulary, column = _distinct(
+        Runs.joined([chunk.vocabulary.words for chunk in chunks]),
+        np.concatenate([chunk.vocabulary.codes for chunk in chunks]),
+    )
+    blocks, offset = [], 0
+    while chunks:
+        counts = chunks.pop(0).counts
+        blocks.append(_matrix(counts.data, column[offset:][counts.indices], counts.indptr, len(vocabulary)))
+        offset += counts.shape[1]
+    return Tally(sparse.vstack(blocks, format="csr"), vocabulary)
+
+
+def _chunks(pieces: Iterable[Runs]) -> Iterator[list[Runs]]:
+    chunk: list[Runs] = []
+    size = 0
+    for words in pieces:
+        if size >= _CHUNK_OCCURRENCES or len(chunk) >= _CHUNK_PIECES:
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(Runs(words.symbols, words.first, words.length, words.view))
+        size += len(words)
+    yield chunk
+
+
+def _tally_chunk(pieces: list[Runs]) -> Tally:
+    words = Runs.joined(pieces)
+    vocabulary, column = _distinct(words, words.codes())
+    indptr = np.cumsum([0, *map(len, pieces)])
+    counts = _matrix(np.ones(len(words), np.float32), column, indptr, len(vocabulary))
+    # Transposing twice sorts each row's columns in linear time.
+    counts = counts.tocsc().tocsr()
+    counts.sum_duplicates()
+    return Tally(counts, vocabulary)
+
+
+def _distinct(words: Runs, codes: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+    distinct, column = np.unique(codes, return_inverse=True)
+    example = np.empty(len(distinct), np.int64)
+    example[column] = np.arange(len(codes))
+    return Vocabulary(words[example].packed(), distinct), column.astype(np.int32)
+
+
+def _matrix(data: np.ndarray, columns: np.ndarray, indptr: np.ndarray, width: int) -> sparse.csr_array:
+    if indptr[-1] < 2**31:  # SciPy widens both index arrays if either is 64-bit
+        indptr = indptr.astype(np.int32, copy=False)
+    return sparse.csr_array((data, columns, indptr), shape=(len(indptr) - 1, width))
