@@ -1,0 +1,67 @@
+"""Split a file into its scores, and read each on its own."""
+
+import html
+import re
+from dataclasses import dataclass, field
+
+from muselets.errors import ReadError
+from muselets.readers.kern.score import Record, read_score
+from muselets.readers.text import lines_of
+from muselets.score import Piece
+
+# OTL@@DE is the title in its original language, and OTL@EN a translation.
+_TITLE = re.compile(r"!!!\s?(OTL|OPR)(\d*)(@@\w*)?(@\w*)?\s*:(.+)")
+
+
+@dataclass
+class _Segment:
+    records: list[Record] = field(default_factory=list)
+    titles: list[tuple[tuple[bool, ...], str]] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return html.unescape(min(self.titles, key=lambda title: title[0])[1].strip()) if self.titles else ""
+
+
+def parse(data: bytes) -> list[Piece | ReadError]:
+    """One entry per score. In a file of several, one that cannot be read is a ReadError in its place."""
+    segments = [segment for segment in _split(data) if segment.records]
+    if not segments:
+        raise ReadError("it is not Humdrum data: no line starts with **kern")
+    if len(segments) == 1:
+        return [read_score(segments[0].records, segments[0].title, "")]
+    results: list[Piece | ReadError] = []
+    for position, segment in enumerate(segments, 1):
+        try:
+            results.append(read_score(segment.records, segment.title, str(position)))
+        except ReadError as error:
+            results.append(ReadError(f"segment {position}: {error.reason}"))
+    return results
+
+
+def _split(data: bytes) -> list[_Segment]:
+    segments = [_Segment()]
+    for number, line in lines_of(data):
+        segment = segments[-1]
+        if not line:
+            continue
+        if line[0] == "!":
+            title = _TITLE.match(line)
+            ended = segment.records and segment.records[-1][1].startswith("*-")
+            # A title may follow its score, so only a second one after the end belongs to the next score.
+            if line.startswith("!!!!SEGMENT") or (title and ended and segment.titles and _has_ended(segment)):
+                segments.append(segment := _Segment())
+            if title:
+                rank = (title[1] != "OTL", bool(title[4]), bool(title[2]))
+                segment.titles.append((rank, title[5]))
+        elif line.startswith("**") and all(name.startswith("**") for name in line.split()):
+            if segment.records:
+                segments.append(segment := _Segment())
+            segment.records.append((number, line))
+        elif segment.records:
+            segment.records.append((number, line))
+    return segments
+
+
+def _has_ended(segment: _Segment) -> bool:
+    return set(segment.records[-1][1].split()) == {"*-"}

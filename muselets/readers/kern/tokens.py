@@ -1,0 +1,75 @@
+"""What a **kern data token or meter means."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from muselets.errors import ReadError
+from muselets.score.piece import STEP_PITCH_CLASSES
+from muselets.score.time import TICKS_PER_QUARTER
+
+NO_METER = (0, 0)
+
+_RECIPROCAL = re.compile(r"(\d+)(?:%(\d+))?")
+_PITCH = re.compile(r"([a-gA-G])\1*")
+_METER = re.compile(r"\*M\(?(\d{1,4}(?:\+\d{1,4}){0,30})\)?/(\d{1,4}(?:%\d{1,4})?)")
+
+
+class Note(NamedTuple):
+    duration: float  # ticks
+    pitch: int
+    step: int
+    unpitched: bool
+    hidden: bool
+    tied_on: bool
+
+
+class Token(NamedTuple):
+    duration: float | None  # ticks; 0 for grace notes, None where the token gives none
+    notes: tuple[Note, ...]
+
+
+@lru_cache(maxsize=2**15)
+def token(text: str) -> Token:
+    """A note, rest or chord. A chord lasts as its first note, whose length the others may leave out."""
+    members = text.split()
+    durations = [_duration(member) for member in members]
+    first = next((duration for duration in durations if duration is not None), None)
+    notes = []
+    for member, duration in zip(members, durations, strict=True):
+        letters = _PITCH.search(member)
+        if "r" in member or not (letters or "R" in member):
+            continue
+        name = letters[0] if letters else "b"
+        step = "cdefgab".index(name[0].lower())
+        octave = 3 + len(name) if name.islower() else 4 - len(name)
+        pitch = 12 * (octave + 1) + int(STEP_PITCH_CLASSES[step]) + member.count("#") - member.count("-")
+        length = (first or 0) if duration is None else duration
+        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, "[" in member or "_" in member))
+    return Token(first, tuple(notes))
+
+
+def _duration(member: str) -> float | None:
+    if "q" in member or "Q" in member:
+        return 0
+    if not (match := _RECIPROCAL.search(member)):
+        return None
+    wholes, parts = _whole_notes(match[0])
+    return 4 * TICKS_PER_QUARTER * wholes / parts * (2 - 0.5 ** member.count("."))
+
+
+def _whole_notes(reciprocal: str) -> tuple[int, int]:
+    """A length as a fraction of a whole note: 4 is 1/4, 3%2 is 2/3, 0 (a breve) is 2, 00 is 4."""
+    parts, _, wholes = reciprocal.partition("%")
+    if len(parts) > 9 or len(wholes) > 9 or (wholes and not int(wholes)):
+        raise ReadError(f"{reciprocal[:20]!r} is not a note length")
+    return (int(wholes or 1), int(parts)) if int(parts) else (2 ** len(parts), 1)
+
+
+def meter(text: str) -> tuple[int, int]:
+    """A meter whose beat is no simple note is restated: *M2/0 as 4/1, and *M3/3%2 as 6/3."""
+    if not (match := _METER.match(text)):
+        return NO_METER
+    wholes, parts = _whole_notes(match[2])
+    beats = sum(map(int, match[1].split("+")))
+    return (beats * wholes, parts) if beats else NO_METER
