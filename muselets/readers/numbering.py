@@ -1,28 +1,43 @@
-"""Bar numbers for the formats that may leave them out."""
+"""Bars and their numbers, for the formats that may leave the numbers out."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from muselets.score import Bars
+from muselets.score.assemble import consecutive_bars
 
-_NUMBER = re.compile(r"\d{1,9}")
+NO_METER = (0, 0)
+ROUNDING = 1e-6  # quarter notes
+
+_NUMBER = re.compile(r"\d+")
 
 
-def numbered(bars: Bars, printed: Mapping[int, str]) -> Bars:
-    """Number the bars on from those whose index is in `printed`.
+def numbered_bars(
+    lengths: Sequence[float], meters: Sequence[tuple[int, int]], printed: Mapping[int, str]
+) -> Bars:
+    """Bars that count on from those whose index is in `printed`.
 
     A pickup is bar 0. The second half of a bar that a repeat sign splits keeps the first half's number.
     """
-    upbeats = (bars.lead_in() > 0).tolist()
+    upbeats = _upbeats(lengths, meters)
     given = {bar: int(found[0]) for bar, text in printed.items() if (found := _NUMBER.match(text))}
     first = min(given, default=None)
-    count = 0 if first is None else given[first] - 1 - upbeats[:first].count(False)
+    count = 0 if first is None else max(given[first] - 1 - upbeats[:first].count(False), 0)
     numbers = []
     for bar, upbeat in enumerate(upbeats):
         if bar in given:
             count = given[bar]
         elif not upbeat and given.get(bar + 1) != count + 1:
             count += 1
-        numbers.append(printed.get(bar) or str(max(count, 0)))
-    return replace(bars, number=tuple(numbers))
+        numbers.append(printed.get(bar) or str(count))
+    numerators, denominators = zip(*meters, strict=True)
+    return consecutive_bars(lengths, numerators, denominators, numbers)
+
+
+def _upbeats(lengths: Sequence[float], meters: Sequence[tuple[int, int]]) -> list[bool]:
+    """Which bars are a short first bar, or complete the short bar before them."""
+    full = [4 * beats / beat if beat else 0.0 for beats, beat in meters]
+    upbeats = [len(lengths) > 1 and lengths[0] < full[0] - ROUNDING]
+    for bar in range(1, len(lengths)):
+        upbeats.append(not upbeats[-1] and abs(lengths[bar - 1] + lengths[bar] - full[bar]) < ROUNDING)
+    return upbeats

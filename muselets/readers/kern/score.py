@@ -8,9 +8,9 @@ from muselets.errors import ReadError
 from muselets.readers.kern import tokens
 from muselets.readers.kern.parts import parts_of, places
 from muselets.readers.kern.spines import Spines
-from muselets.readers.numbering import numbered
+from muselets.readers.numbering import numbered_bars
 from muselets.score import Notes, Piece
-from muselets.score.assemble import assemble, consecutive_bars
+from muselets.score.assemble import assemble
 from muselets.score.limits import MAX_BARS, MAX_NOTES, check_limit
 from muselets.score.time import TICK_TOLERANCE, TICKS_PER_QUARTER
 
@@ -112,9 +112,7 @@ class _Score:
         )
         end = max(self.now, np.max(onset + duration, initial=0))
         lengths = np.diff([*self.bar_onsets, end]) / TICKS_PER_QUARTER
-        bars = numbered(
-            consecutive_bars(lengths, *zip(*self.meters, strict=True), [""] * len(lengths)), self.printed
-        )
+        bars = numbered_bars(lengths.tolist(), self.meters, self.printed)
         part, staff, voice, percussion = np.array(places(self.spines, parts))[lane.astype(int)].T
         notes = Notes.from_columns(
             onset=onset / TICKS_PER_QUARTER,
