@@ -1,14 +1,16 @@
 """The last step of every reader: check the limits, put time on the grid, merge ties, and sort."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from muselets.errors import ReadError
 from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, MAX_QUARTERS, check_limit
 from muselets.score.piece import Bars, Notes, Piece
-from muselets.score.time import TICK_TOLERANCE, TICKS_PER_QUARTER, snapped, ticks
+from muselets.score.time import TICK_TOLERANCE, TICKS_PER_QUARTER, ticks
 
 
 def consecutive_bars(
@@ -32,47 +34,70 @@ def assemble(
     parts: Sequence[str],
     *,
     tied_on: ArrayLike | None = None,
+    tied_back: ArrayLike | None = None,
     title: str = "",
     tune: str = "",
     warnings: Sequence[str] = (),
 ) -> Piece:
-    """Make a piece from notes in any order. `tied_on` marks the notes from which a tie leads on."""
+    """Make a piece from notes in any order.
+
+    `tied_on` marks the notes from which a tie leads on. Where a format also marks the notes at which a tie
+    arrives, `tied_back` gives those, and a tie needs both ends.
+    """
     check_limit(len(notes), MAX_NOTES, "notes")
     check_limit(len(parts), MAX_PARTS, "parts")
-    check_limit(np.max(notes.onset + notes.duration, initial=0), MAX_QUARTERS, "quarter notes of time")
-    notes = replace(notes, onset=snapped(notes.onset), duration=snapped(notes.duration))
-    order = np.lexsort((notes.pitch, notes.part, notes.onset))
-    notes = notes[order]
-    if tied_on is not None and np.any(tied_on):
-        notes = _merge_ties(notes, np.asarray(tied_on, bool)[order])
-    return Piece(notes, bars, tuple(parts), title, tune, tuple(dict.fromkeys(warnings)))
-
-
-def _merge_ties(notes: Notes, tied_on: np.ndarray) -> Notes:
-    """Join each tied note to one of its part and pitch that starts as it ends, its own voice first."""
+    check_limit((notes.onset + notes.duration).max(initial=0), MAX_QUARTERS, "quarter notes of time")
+    if notes.duration.min(initial=0) < 0 or not np.isfinite(notes.pitch).all():
+        raise ReadError("a note has an impossible length or pitch")
     starts, lengths = ticks(notes.onset), ticks(notes.duration)
-    heads = np.flatnonzero(tied_on & (lengths > 0))
+    order = np.lexsort((notes.pitch, notes.part, starts))
+    if tied_on is not None and np.any(tied_on):
+        heads = np.asarray(tied_on, bool) & (lengths > 0)
+        tails = ~notes.grace if tied_back is None else ~notes.grace & np.asarray(tied_back, bool)
+        ties = _ties(notes, starts, lengths, order[heads[order]], order[tails[order]])
+        kept = np.ones(len(notes), bool)
+        for head, tail in reversed(ties):
+            lengths[head] = starts[tail] + lengths[tail] - starts[head]
+            kept[tail] = False
+        order = order[kept[order]]
+    notes = replace(notes, onset=starts / TICKS_PER_QUARTER, duration=lengths / TICKS_PER_QUARTER)
+    return Piece(notes[order], bars, tuple(parts), title, tune, tuple(dict.fromkeys(warnings)))
+
+
+def _ties(
+    notes: Notes, starts: np.ndarray, lengths: np.ndarray, heads: np.ndarray, tails: np.ndarray
+) -> list[tuple[int, int]]:
+    """Pair each head with a tail of its part and pitch that starts as it ends, its own voice first.
+
+    `heads` and `tails` are rows in order of time, and so are the pairs.
+    """
+    if not len(tails):
+        return []
+    # Number the moments at which tails start, so that times which differ by rounding share a key.
+    times = starts[tails]
+    moments = np.cumsum(np.diff(times, prepend=times[0]) > TICK_TOLERANCE)
     ends = starts[heads] + lengths[heads]
-    firsts = np.searchsorted(starts, ends - TICK_TOLERANCE).tolist()
-    lasts = np.searchsorted(starts, ends + TICK_TOLERANCE, side="right").tolist()
-    pitch, part, voice = notes.pitch.tolist(), notes.part.tolist(), notes.voice.tolist()
-    grace = notes.grace.tolist()
+    nearest = np.minimum(np.searchsorted(times, ends - TICK_TOLERANCE), len(tails) - 1)
+    arrives = np.abs(times[nearest] - ends) <= TICK_TOLERANCE
+    arrives &= times[np.searchsorted(moments, moments[nearest])] > starts[heads]
+    heads, wanted = heads[arrives], moments[nearest[arrives]]
+    is_wanted = np.bincount(wanted, minlength=len(tails))[moments] > 0
 
-    follower: dict[int, int] = {}
-    taken: set[int] = set()
-    for same_voice in (True, False):
-        for head, first, last in zip(heads.tolist(), firsts, lasts, strict=True):
-            if head in follower:
-                continue
-            for row in range(max(first, head + 1), last):
-                matches = pitch[row] == pitch[head] and part[row] == part[head] and not grace[row]
-                if matches and row not in taken and (voice[row] == voice[head] or not same_voice):
-                    follower[head] = row
-                    taken.add(row)
-                    break
+    def keyed(rows: np.ndarray, when: np.ndarray) -> list[tuple[int, tuple]]:
+        columns = (when, notes.part[rows], notes.pitch[rows], notes.voice[rows])
+        return list(zip(rows.tolist(), zip(*(c.tolist() for c in columns), strict=True), strict=True))
 
-    for head in sorted(follower, reverse=True):
-        lengths[head] += lengths[follower[head]]
-    kept = np.ones(len(notes), bool)
-    kept[list(taken)] = False
-    return replace(notes, duration=lengths / TICKS_PER_QUARTER)[kept]
+    head_keys, tail_keys = keyed(heads, wanted), keyed(tails[is_wanted], moments[is_wanted])
+    tail_of: dict[int, int] = {}
+    for width in (4, 3):  # with the voice, then without
+        taken = set(tail_of.values())
+        free = defaultdict(list)
+        for tail, key in reversed(tail_keys):
+            if tail not in taken:
+                free[key[:width]].append(tail)
+        for head, key in head_keys:
+            if head not in tail_of and (candidates := free.get(key[:width])):
+                tail_of[head] = candidates.pop()
+        if len(tail_of) == len(head_keys):
+            break
+    return [(head, tail_of[head]) for head, _ in head_keys if head in tail_of]

@@ -1,66 +1,158 @@
 """MusicXML, partwise or timewise, plain or zipped."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from muselets.errors import ReadError
-from muselets.readers.musicxml.document import load_score
-from muselets.score import Notes, Piece
+from muselets.readers.musicxml import part as parts
+from muselets.readers.musicxml.document import Element, load_score, text_of
+from muselets.readers.musicxml.part import Measure, Part, full_length
+from muselets.readers.musicxml.values import NO_METER
+from muselets.score import Bars, Notes, Piece
 from muselets.score.assemble import assemble, consecutive_bars
+from muselets.score.limits import MAX_NOTES, MAX_PARTS, check_limit
 
-STEPS = {"C": (0, 0), "D": (1, 2), "E": (2, 4), "F": (3, 5), "G": (4, 7), "A": (5, 9), "B": (6, 11)}
+# What notation programs write when the user gave no title or name.
+_PLACEHOLDERS = frozenset(("", "title", "[title]", "untitled", "untitled score", "music21 fragment"))
+_NO_NAME = "MusicXML Part"
+_MOST_VOICES = 10_000
+_MOST_WARNINGS = 20
 
 
 def parse(data: bytes) -> list[Piece]:
-    root = load_score(data)
-    rows, bars, names = [], [], []
-    try:
-        for index, part in enumerate(root.iterfind("part")):
-            names.append("")
-            divisions, shift, meter, voices = 1.0, 0.0, (0, 0), {}
-            for bar, measure in enumerate(part.iterfind("measure")):
-                now = start = end = 0.0
-                for e in measure.iterchildren("note", "backup", "forward", "attributes"):
-                    f = {c.tag: c for c in e}
-                    length = float(f["duration"].text) / divisions if "duration" in f else 0.0
-                    if e.tag == "attributes":
-                        divisions = float(e.findtext("divisions") or divisions)
-                        if "transpose" in f:
-                            t = f["transpose"]
-                            shift = float(t.findtext("chromatic") or 0) + 12 * float(
-                                t.findtext("octave-change") or 0
-                            )
-                        if (e.findtext("time/beats") or "").isdigit():
-                            meter = (int(e.findtext("time/beats")), int(e.findtext("time/beat-type")))
-                    elif e.tag != "note":
-                        now = max(0.0, now + (length if e.tag == "forward" else -length))
-                    else:
-                        if "chord" not in f:
-                            start, now = now, now + length
-                            end = max(end, now)
-                        if "pitch" in f:
-                            p = {c.tag: c.text for c in f["pitch"]}
-                            step, semitone = STEPS[p["step"]]
-                            pitch = semitone + 12 * int(p["octave"]) + 12 + float(p.get("alter") or 0) + shift
-                            voice = voices.setdefault(f["voice"].text if "voice" in f else "1", len(voices))
-                            tied = any(t.get("type") == "start" for t in e.iter("tie", "tied"))
-                            rows.append((start, length, pitch, bar, index, voice, step, "grace" in f, tied))
-                if bar == len(bars):
-                    bars.append([end, *meter, measure.get("number", "")])
-                bars[bar][0] = max(bars[bar][0], end)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise ReadError(f"a value is not valid: {error}") from None
-    if not bars:
-        raise ReadError("it has no bars")
-    table = consecutive_bars(*zip(*bars, strict=True))
-    start, length, pitch, bar, part, voice, step, grace, tied = np.array(rows, float).reshape(-1, 9).T
+    warnings: list[str] = []
+    root = load_score(data, warnings)
+    names, read = _read_parts(root)
+    places = _bar_places(read)
+    bars = _bars(read, places)
+    tables = [_table(part, place) for part, place in zip(read, places, strict=True)]
+    onset, duration, pitch, step, bar, staff, voice, marks = np.concatenate(tables).T
+    flags = marks.astype(np.uint8)
     notes = Notes.from_columns(
-        onset=table.onset[bar.astype(int)] + start,
-        duration=length,
+        onset=bars.onset[bar.astype(np.intp)] + onset,
+        duration=duration,
         pitch=pitch,
         bar=bar,
-        part=part,
+        part=np.repeat(np.arange(len(tables)), [len(table) for table in tables]),
+        staff=staff,
         voice=voice,
         step=step,
-        grace=grace,
+        grace=flags & parts.GRACE,
+        unpitched=flags & parts.UNPITCHED,
+        cue=flags & parts.CUE,
+        hidden=flags & parts.HIDDEN,
     )
-    return [assemble(notes, table, names, tied_on=tied)]
+    warnings += [warning for part in read for warning in part.warnings]
+    piece = assemble(
+        notes,
+        bars,
+        names,
+        tied_on=flags & parts.TIED_ON,
+        tied_back=flags & parts.TIED_BACK,
+        title=_title(root),
+        warnings=warnings[:_MOST_WARNINGS],
+    )
+    return [piece]
+
+
+def _read_parts(root: Element) -> tuple[list[str], list[Part]]:
+    """Names and contents, in the order of the part list."""
+    entries = root.findall("part-list/score-part")
+    elements = root.findall("part")
+    check_limit(len(elements), MAX_PARTS, "parts")
+    listed = {entry.get("id"): rank for rank, entry in enumerate(entries)}
+    headers = [(_name(entry), _drums(entry)) for entry in entries]
+    ranks = [listed.get(e.get("id"), len(entries)) if e.get("id") else n for n, e in enumerate(elements)]
+    names: list[str] = []
+    read: list[Part] = []
+    for rank, element in sorted(zip(ranks, elements, strict=True), key=lambda pair: pair[0]):
+        name, drums = headers[rank] if rank < len(headers) else ("", {})
+        names.append(name)
+        read.append(Part(element, drums, read[-1].divisions if read else 1.0))
+    check_limit(sum(len(part.cells) for part in read) / len(parts.COLUMNS), MAX_NOTES, "notes")
+    if not any(part.measures for part in read):
+        raise ReadError("the score has no bars")
+    return names, read
+
+
+def _name(entry: Element) -> str:
+    names = (text_of(entry.find(path)) for path in ("part-name", "score-instrument/instrument-name"))
+    return next((name for name in names if name and name != _NO_NAME), "")
+
+
+def _drums(entry: Element) -> dict[str, float]:
+    """MIDI keys by instrument. The only one is also under "", for notes that name none."""
+    keys = {sound.getparent().get("id"): text_of(sound) for sound in entry.iter("midi-unpitched")}
+    drums = {name: float(key) - 1 for name, key in keys.items() if key.isdecimal() and 1 <= float(key) <= 128}
+    return {**drums, "": next(iter(drums.values()))} if len(drums) == 1 else drums
+
+
+def _bar_places(read: list[Part]) -> list[Sequence[int]]:
+    """The bar of each part's measures: by position, but by number in a part that leaves some out."""
+    longest = max((part.measures for part in read), key=len)
+    numbered = {measure.number: bar for bar, measure in enumerate(longest)}
+    places: list[Sequence[int]] = []
+    for part in read:
+        place: Sequence[int] = range(len(part.measures))
+        if len(part.measures) < len(longest) == len(numbered):
+            by_number = [numbered.get(measure.number, -1) for measure in part.measures]
+            if -1 not in by_number and by_number == sorted(set(by_number)):
+                place = by_number
+        places.append(place)
+    return places
+
+
+def _bars(read: list[Part], places: list[Sequence[int]]) -> Bars:
+    stacks: list[list[Measure]] = [[] for _ in range(max(map(len, places)))]
+    for part, place in zip(read, places, strict=True):
+        for bar, measure in zip(place, part.measures, strict=True):
+            stacks[bar].append(measure)
+    lengths, meters, numbers = [], [], ["0"]
+    for stack in stacks:
+        top = stack[0]
+        meter = top.meter if top.meter[0] else next((m.meter for m in stack if m.meter[0]), NO_METER)
+        lengths.append(_bar_length(stack, full_length(meter), top.implicit or not meters))
+        meters.append(meter)
+        # MuseScore and Finale call an uncounted bar X1, X2 and so on, which no reader of the score sees.
+        numbers.append(top.text or (numbers[-1] if top.number.startswith("X") else top.number))
+    numerators, denominators = zip(*meters, strict=True)
+    return consecutive_bars(lengths, numerators, denominators, numbers[1:])
+
+
+def _bar_length(stack: list[Measure], full: float, may_be_upbeat: bool) -> float:
+    """As long as its longest part. Skips and whole-bar rests fill a bar up, but never overfill it."""
+    filled = skipped = rest = 0.0
+    for measure in stack:
+        filled = max(filled, measure.filled)
+        skipped = max(skipped, measure.skipped)
+        rest = max(rest, measure.bar_rest)
+    if not full:
+        return max(filled, skipped, rest)
+    if not filled:
+        # A whole rest is the sign for a silent bar in any meter.
+        return (full if rest == 4 else rest) or min(skipped, full) or full
+    return max(filled, min(skipped, full), 0.0 if may_be_upbeat else min(rest, full))
+
+
+def _table(part: Part, place: Sequence[int]) -> np.ndarray:
+    """(notes, COLUMNS), with the score's bars, and voices in the order of their names."""
+    check_limit(len(part.voices), _MOST_VOICES, "voices in a part")
+    table = np.array(part.cells, np.float64).reshape(-1, len(parts.COLUMNS))
+    names = sorted({name.strip() for name in part.voices}, key=lambda name: (len(name), name))
+    ranks = {name: rank for rank, name in enumerate(names)}
+    for column, mapping in (("bar", place), ("voice", [ranks[name.strip()] for name in part.voices])):
+        cells = table[:, parts.COLUMNS.index(column)]
+        cells[:] = np.array(mapping)[cells.astype(np.intp)]
+    return table
+
+
+def _title(root: Element) -> str:
+    titles = [text_of(root.find(path)) for path in ("work/work-title", "movement-title")]
+    if given := [title for title in dict.fromkeys(titles) if title.lower() not in _PLACEHOLDERS]:
+        return ": ".join(given)
+    for credit in root.iterchildren("credit"):
+        if text_of(credit.find("credit-type")) == "title":
+            title = " ".join(filter(None, map(text_of, credit.iterchildren("credit-words"))))
+            return "" if title.lower() in _PLACEHOLDERS else title
+    return ""

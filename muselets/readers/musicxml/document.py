@@ -1,64 +1,135 @@
 """From the bytes of a MusicXML file, zipped or not, to a partwise element tree."""
 
 import io
-import lzma
 import zipfile
 import zlib
+from typing import Any
 
 from lxml import etree
 
 from muselets.errors import ReadError
-from muselets.score.limits import MAX_UNPACKED_BYTES, check_limit
+from muselets.score.limits import MAX_UNPACKED_BYTES, MAX_XML_MARKUP, check_limit
 
-Element = etree._Element
+Element = Any  # lxml's element, whose published stubs lack half of its methods
+
+LONGEST_LABEL = 32  # of a bar
 
 _CONTAINER = "META-INF/container.xml"
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
+# Exporters leave control characters, stray ampersands and mis-encoded letters in lyrics and titles.
+_TEXT_FAULTS = frozenset(
+    {
+        "ERR_ENTITYREF_SEMICOL_MISSING",
+        "ERR_INVALID_CHAR",
+        "ERR_INVALID_ENCODING",
+        "ERR_NAME_REQUIRED",
+        "ERR_UNDECLARED_ENTITY",
+        "WAR_UNDECLARED_ENTITY",
+    }
+)
+_LONGEST_LOG = 100  # libxml2 reports no more errors than this
 
 
-def load_score(data: bytes) -> Element:
-    root = _parse_xml(_unzip(data) if data.startswith(b"PK") else data)
+def load_score(data: bytes, warnings: list[str]) -> Element:
+    root = _parse_xml(_unzip(data) if data.startswith(b"PK") else data, warnings)
+    if root.tag.startswith("{") and root.tag.endswith(("}score-partwise", "}score-timewise")):
+        for element in root.iter("{*}*"):
+            element.tag = etree.QName(element).localname
     if root.tag == "score-timewise":
         _make_partwise(root)
+    elif root.tag == "opus":
+        raise ReadError("it is a MusicXML opus, a list of links to scores: read the scores themselves")
+    elif root.tag == "museScore":
+        raise ReadError("it is in MuseScore's own format: in MuseScore choose File > Export > MusicXML")
     elif root.tag != "score-partwise":
-        raise ReadError(f"it is XML but not a MusicXML score: its root is <{root.tag[:60]}>")
+        raise ReadError(f"it is XML but not a MusicXML score: its root is <{root.tag[-60:]}>")
     return root
 
 
-def _parse_xml(data: bytes) -> Element:
+def text_of(element: Element | None) -> str:
+    """An element's text on one line."""
+    return "" if element is None else " ".join((element.text or "").split())
+
+
+def _parse_xml(data: bytes, warnings: list[str]) -> Element:
+    if len(data) > 2 * MAX_XML_MARKUP:
+        check_limit(sum(map(data.count, b"<=&")), MAX_XML_MARKUP, "XML tags and attributes")
     parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_blank_text=True, remove_comments=True, remove_pis=True
+        load_dtd=False,
+        no_network=True,
+        resolve_entities=False,
+        recover=True,
+        remove_blank_text=True,
+        remove_comments=True,
+        remove_pis=True,
     )
     try:
-        return etree.fromstring(data, parser)
-    except etree.XMLSyntaxError as error:
-        raise ReadError(f"its XML is damaged or cut short: {error.msg}") from None
+        root = etree.fromstring(data.lstrip(), parser)
+    except etree.XMLSyntaxError:
+        root = None
+    if root is None:
+        raise ReadError("it is not XML")
+    faults = list(parser.error_log.filter_from_errors())  # type: ignore[attr-defined]
+    for fault in faults:
+        in_text = fault.type_name in _TEXT_FAULTS and (
+            fault.type_name != "ERR_NAME_REQUIRED" or "Entity" in fault.message
+        )
+        if not in_text or len(faults) >= _LONGEST_LOG:
+            cause = " ".join(fault.message.split())[:100]
+            raise ReadError(f"its XML is damaged or cut short at line {fault.line}: {cause}")
+    if faults:
+        warnings.append(f"line {faults[0].line}: characters that XML does not allow were passed over")
+    return root
 
 
 def _unzip(data: bytes) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            names = [
-                n for n in archive.namelist() if n.endswith("xml") and not n.startswith(("META-INF", "__"))
-            ]
-            if not names:
-                raise ReadError("the archive holds no MusicXML score")
-            check_limit(archive.getinfo(names[0]).file_size, MAX_UNPACKED_BYTES, "bytes when unpacked")
-            return archive.read(names[0])
+            return _unpack(archive, _score_name(archive))
     except ReadError:
         raise
     except _ZIP_FAULTS as error:
-        raise ReadError(f"the zip archive is damaged: {error}") from None
+        raise ReadError(f"its zip archive is damaged or cut short: {str(error)[:100]}") from None
+
+
+def _score_name(archive: zipfile.ZipFile) -> str:
+    """The entry that the container names, else the first that looks like a score."""
+    names = archive.namelist()
+    if _CONTAINER in names:
+        try:
+            listed = _parse_xml(_unpack(archive, _CONTAINER), []).find(".//{*}rootfile")
+        except ReadError:
+            listed = None
+        if listed is not None and listed.get("full-path") in names:
+            return listed.get("full-path")
+    for name in names:
+        *folders, file = name.lower().replace("\\", "/").split("/")
+        is_extra = file.startswith(".") or "meta-inf" in folders or "__macosx" in folders
+        if file.endswith((".xml", ".musicxml")) and not is_extra:
+            return name
+    raise ReadError("its zip archive holds no MusicXML score")
+
+
+def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
+    entry = archive.getinfo(name)
+    check_limit(entry.file_size, MAX_UNPACKED_BYTES, "bytes when unpacked")
+    if entry.flag_bits & 1:
+        raise ReadError("its zip archive needs a password")
+    # zipfile bounds the output of no other method, and MusicXML allows no other.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ReadError("its zip archive is not compressed by Deflate, as MusicXML requires")
+    with archive.open(entry) as file:
+        return file.read(entry.file_size)
 
 
 def _make_partwise(root: Element) -> None:
-    parts: dict[str | None, Element] = {}
+    parts: dict[str, Element] = {}
     for measure in root.findall("measure"):
-        for part in measure.findall("part"):
-            name = part.get("id")
-            if name not in parts:
-                parts[name] = etree.SubElement(root, "part", id=name or "")
-            part.tag = "measure"
-            part.attrib.update(measure.attrib)
-            parts[name].append(part)
-        root.remove(measure)
+        labels = {name: measure.get(name, "")[:LONGEST_LABEL] for name in ("number", "text", "implicit")}
+        for content in measure.findall("part"):
+            identifier = content.get("id", "")
+            if identifier not in parts:
+                parts[identifier] = etree.SubElement(root, "part", id=identifier)
+            content.tag = "measure"
+            content.attrib.update(labels)
+            parts[identifier].append(content)
