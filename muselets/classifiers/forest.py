@@ -1,0 +1,149 @@
+"""A random forest: grown by scikit-learn, kept and read as plain arrays."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn import config_context
+
+from muselets.errors import MuseletsError
+
+from .base import Classifier, check_numbers
+from .problem import Features, Problem
+from .workers import spread
+
+_MAX_DRAWS = 10_000  # pieces per tree, which bounds its time and size
+_TUNING_ROWS = 2000
+_SMOOTHING = 0.5  # trees' votes, shared among all classes so that no score is infinite
+_CHUNK_VALUES = 1 << 22
+
+
+class Trees(NamedTuple):
+    """The nodes of all trees, numbered together."""
+
+    roots: np.ndarray
+    columns: np.ndarray  # what each node tests; -1 at a leaf
+    thresholds: np.ndarray
+    children: np.ndarray  # nodes x 2: for values up to the threshold, and above it
+    votes: sparse.csr_array  # nodes x classes: the shares of the labels at each leaf
+
+    def leaves(self, features: Features) -> np.ndarray:
+        """Pieces x trees: where each piece ends."""
+        columns = self.columns
+        if not isinstance(features, np.ndarray):  # only the tested columns are made dense, a chunk at a time
+            tested, position = np.unique(np.maximum(columns, 0), return_inverse=True)
+            features, columns = features[:, tested], np.where(columns < 0, -1, position)
+        step = max(1, _CHUNK_VALUES // max(features.shape[1], 8 * len(self.roots)))
+        chunks = (features[start : start + step] for start in range(0, features.shape[0], step))
+        return np.concatenate([self._descend(chunk, columns) for chunk in chunks])
+
+    def tally(self, leaves: np.ndarray, counts: np.ndarray | float = 1.0) -> np.ndarray:
+        """Pieces x classes: the votes of the `leaves`, each counted `counts` times."""
+        starts = np.arange(0, leaves.size + 1, leaves.shape[1])
+        parts = np.broadcast_to(counts, leaves.shape).astype(np.float64).ravel(), leaves.ravel(), starts
+        return (sparse.csr_array(parts, shape=(len(leaves), len(self.columns))) @ self.votes).toarray()
+
+    def _descend(self, features: Features, columns: np.ndarray) -> np.ndarray:
+        values = (features if isinstance(features, np.ndarray) else features.toarray()).astype(np.float32)
+        leaves = np.tile(self.roots, len(values))
+        walking = np.flatnonzero(columns[leaves] >= 0)
+        nodes, offsets = leaves[walking], walking // len(self.roots) * values.shape[1]
+        while len(walking):
+            is_above = values.take(offsets + columns.take(nodes)) > self.thresholds.take(nodes)
+            leaves[walking] = nodes = self.children.take(2 * nodes + is_above)
+            inner = np.flatnonzero(columns.take(nodes) >= 0)
+            walking, nodes, offsets = walking.take(inner), nodes.take(inner), offsets.take(inner)
+        return leaves.reshape(len(values), -1)
+
+
+class Forest(Classifier):
+    """Fully grown trees on bootstrap samples. Scores are the logs of the vote shares.
+
+    Each split tries `features_per_split_` columns: the square root of their number, or with `tune` the best of
+    three values by out-of-bag accuracy. The dictionary paper's forest is `Forest(trees=500, tune=True)`.
+    """
+
+    features_per_split_: int
+    trees_: dict[str, Features]
+
+    def __init__(self, trees: int = 50, tune: bool = False, seed: int = 0) -> None:
+        self.trees = trees
+        self.tune = tune
+        self.seed = seed
+
+    def _check_parameters(self) -> None:
+        check_numbers("trees", self.trees, whole=True)
+        if not isinstance(self.tune, bool):
+            raise MuseletsError(f"tune takes true or false, not {self.tune!r}.")
+
+    def _fit(self, problem: Problem) -> None:
+        width = problem.features.shape[1]
+        self.features_per_split_ = max(1, int(width**0.5))
+        if self.tune:
+            sample = problem.for_tuning(_TUNING_ROWS, self.seed)
+            root = self.features_per_split_
+            grid = [max(1, root // 2), root, 2 * root] if problem.is_sparse else np.linspace(2, width, 3)
+            grid = np.unique(np.minimum(grid, width).astype(int)).tolist()
+            self.features_per_split_ = max(grid, key=partial(self._out_of_bag_hits, sample))
+        trees, _ = self._grow(problem, self.features_per_split_, np.arange(len(problem.labels)))
+        self.trees_ = trees._asdict()
+
+    def _scores(self, features: Features) -> np.ndarray:
+        trees = Trees(**self.trees_)
+        votes = trees.tally(trees.leaves(features)) + _SMOOTHING / len(self.classes_)
+        return np.log(votes / votes.sum(axis=1, keepdims=True))
+
+    def _out_of_bag_hits(self, problem: Problem, features_per_split: int) -> int:
+        """Whole groups are drawn, so that no piece is judged by a tree that saw its near-copy."""
+        trees, draws = self._grow(problem, features_per_split, problem.groups)
+        votes = trees.tally(trees.leaves(problem.features), draws.T == 0)
+        return int((votes.argmax(axis=1) == problem.labels).sum())
+
+    def _grow(self, problem: Problem, features_per_split: int, units: np.ndarray) -> tuple[Trees, np.ndarray]:
+        """Return the trees, and how often each drew each piece. Pieces of one unit are drawn together."""
+        # RandomForestClassifier spends longer on cloning and checking than a small tree takes to grow.
+        from sklearn.tree import DecisionTreeClassifier
+
+        if problem.is_sparse:
+            features = problem.features.tocsc()
+            features.indices, features.indptr = sparse.safely_cast_index_arrays(features)
+        else:
+            features = np.asfortranarray(problem.features, np.float32)
+        count = units.max() + 1
+        rng = np.random.default_rng(self.seed)
+        picks = rng.integers(count, size=(self.trees, min(count, _MAX_DRAWS)))
+        draws = np.array([np.bincount(row, minlength=count).astype(np.uint16) for row in picks])[:, units]
+
+        def grow_one(times_drawn: np.ndarray, bits: np.random.BitGenerator) -> Trees:
+            model = DecisionTreeClassifier(
+                max_features=features_per_split, random_state=np.random.RandomState(bits)
+            )
+            with config_context(skip_parameter_validation=True, assume_finite=True):
+                tree = model.fit(features, problem.labels, times_drawn, check_input=False).tree_
+            return tree, model.classes_
+
+        grown = spread(grow_one, draws, rng.bit_generator.spawn(self.trees))
+        return _joined(grown, len(problem.classes)), draws
+
+
+def _joined(grown: list, classes: int) -> Trees:
+    sizes = [tree.node_count for tree, _ in grown]
+    roots = np.cumsum([0, *sizes[:-1]])
+    children = np.concatenate([np.column_stack([t.children_left, t.children_right]) for t, _ in grown])
+    is_leaf = children[:, 0] < 0
+    nodes, labels, shares = [], [], []
+    for root, (tree, present) in zip(roots, grown, strict=True):
+        values = tree.value[:, 0]
+        node, label = (values * is_leaf[root : root + len(values), None]).nonzero()
+        nodes.append(root + node)
+        labels.append(present[label])
+        shares.append(values[node, label])
+    entries = np.concatenate(shares), (np.concatenate(nodes), np.concatenate(labels))
+    return Trees(
+        roots=roots,
+        columns=np.where(is_leaf, -1, np.concatenate([tree.feature for tree, _ in grown])).astype(np.int32),
+        thresholds=np.concatenate([tree.threshold for tree, _ in grown]),
+        children=(children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
+        votes=sparse.csr_array(entries, shape=(len(is_leaf), classes)),
+    )

@@ -1,0 +1,126 @@
+"""A checked training set, and the splits of it that tuning uses."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from muselets.errors import MuseletsError
+
+Features: TypeAlias = np.ndarray | sparse.csr_array
+
+# Dense solvers cost the cube of the width, so anything wider is taken for word weights.
+MAX_DENSE_COLUMNS = 1000
+
+
+def as_features(features: Any, is_sparse: bool | None = None) -> Features:
+    """Finite features as a float64 array or a canonical float32 CSR array; by default, as they came."""
+    try:
+        table = features if sparse.issparse(features) else np.asarray(features, np.float64)
+    except (TypeError, ValueError):
+        raise MuseletsError("Features must be a table of numbers.") from None
+    if table.ndim != 2 or table.shape[1] == 0:
+        raise MuseletsError(f"Features need a row per piece and one column or more, not shape {table.shape}.")
+    if is_sparse is None:
+        is_sparse = sparse.issparse(table) or table.shape[1] > MAX_DENSE_COLUMNS
+    if is_sparse:
+        table = sparse.csr_array(table, dtype=np.float32)
+        if not (table.has_canonical_format and table.data.all()):
+            table = table.copy()  # the caller's arrays stay as they are
+            table.sum_duplicates()
+            table.eliminate_zeros()
+    elif sparse.issparse(table):
+        table = table.toarray().astype(np.float64)
+    if not np.isfinite(table.data if is_sparse else table).all():
+        raise MuseletsError("Features hold NaN or infinity.")
+    return table
+
+
+def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `mean` and `scale` that make `(features - mean) * scale` standard, and constant columns 0."""
+    mean, spread = features.mean(axis=0), features.std(axis=0)
+    varies = spread > 1e-7 * np.abs(mean)
+    return mean, np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+
+
+def used_columns(features: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_array]:
+    """Return the columns that hold anything, and the matrix of those alone."""
+    is_used = np.zeros(features.shape[1], bool)
+    is_used[features.indices] = True
+    columns = np.flatnonzero(is_used)
+    position = np.empty(features.shape[1], features.indices.dtype)
+    position[columns] = np.arange(len(columns))
+    parts = features.data, position[features.indices], features.indptr
+    return columns, sparse.csr_array(parts, shape=(features.shape[0], len(columns)))
+
+
+class Problem(NamedTuple):
+    """One training set. Labels index `classes`, and groups are numbered from 0."""
+
+    features: Features
+    labels: np.ndarray
+    groups: np.ndarray
+    classes: np.ndarray
+    views: np.ndarray | None = None  # each column's kind of word
+
+    @classmethod
+    def checked(
+        cls, features: Any, labels: Any, groups: Any = None, views: Any = None, is_sparse: bool | None = None
+    ) -> "Problem":
+        features = as_features(features, is_sparse)
+        rows, columns = features.shape
+        classes, labels = _numbered(labels, rows, "label per piece")
+        if len(classes) < 2:
+            raise MuseletsError(f"A classifier needs two labels or more, and got {len(classes)}.")
+        groups = np.arange(rows) if groups is None else _numbered(groups, rows, "group per piece")[1]
+        views = None if views is None else _numbered(views, columns, "view per column")[1]
+        return cls(features, labels, groups, classes, views)
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.features)
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """Pieces x classes: 1 at each piece's label, else 0."""
+        return np.eye(len(self.classes))[self.labels]
+
+    @property
+    def work(self) -> float:
+        """Roughly, the multiply-adds of one linear solve."""
+        passes = 50 if self.is_sparse else self.features.shape[1]
+        return float(self.features.size) * len(self.classes) * passes
+
+    def tuning_rows(self, max_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most `max_rows` random rows, and their groups. A sole group cannot be left out, so it is split."""
+        rows = np.sort(np.random.default_rng(seed).permutation(len(self.labels))[:max_rows])
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return rows, groups if groups.any() else np.arange(len(rows))
+
+    def for_tuning(self, max_rows: int, seed: int) -> "Problem":
+        rows, groups = self.tuning_rows(max_rows, seed)
+        features = self.features[rows] if len(rows) < len(self.labels) else self.features
+        return self._replace(features=features, labels=self.labels[rows], groups=groups)
+
+    def inner_folds(self, folds: int, seed: int) -> np.ndarray:
+        """Folds x pieces, true where the fold holds the piece out. Whole groups are dealt, label by label.
+
+        Rougher than `training.splits.assign_folds`, whose loop would cost more than most of the fits.
+        """
+        sizes = np.bincount(self.groups)
+        label = np.empty(len(sizes), np.int64)
+        label[self.groups] = self.labels
+        order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), sizes, label))
+        fold = np.argsort(order) % folds
+        return fold[self.groups] == np.arange(min(folds, len(sizes)))[:, None]
+
+
+def _numbered(values: Any, length: int, what: str) -> tuple[np.ndarray, np.ndarray]:
+    values = np.asarray(values)
+    if values.dtype == object:  # as from pandas; a checkpoint holds no objects
+        values = np.array(values.tolist())
+    if values.shape != (length,):
+        raise MuseletsError(f"Expected one {what} ({length}), and got shape {values.shape}.")
+    if values.dtype == object or (values != values).any():
+        raise MuseletsError(f"Expected one {what}, and some are missing.")
+    return np.unique(values, return_inverse=True)
