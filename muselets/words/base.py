@@ -69,13 +69,11 @@ class Tokeniser(TransformerMixin, BaseEstimator, ABC):
         return self.tally(pieces)
 
     def fit(self, pieces: Any, y: object = None) -> Self:
-        self._choose_vocabulary(self.learn(pieces))
+        self.fit_tally(pieces)
         return self
 
     def fit_transform(self, pieces: Any, y: object = None) -> sparse.csr_array:
-        counted = self.learn(pieces)
-        self._choose_vocabulary(counted)
-        return counted.restricted(self.vocabulary_)
+        return self.fit_tally(pieces).restricted(self.vocabulary_)
 
     def transform(self, pieces: Any) -> sparse.csr_array:
         return self.tally(pieces).restricted(self.vocabulary_)
@@ -91,10 +89,12 @@ class Tokeniser(TransformerMixin, BaseEstimator, ABC):
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         return np.array([self.name(column) for column in range(len(self.vocabulary_))], object)
 
-    def _choose_vocabulary(self, counted: Tally) -> None:
+    def fit_tally(self, pieces: Any) -> Tally:
+        """Fit, and return the counts of every word, in or out of the vocabulary."""
+        counted = self.learn(pieces)
         self.vocabulary_ = counted.frequent(self.min_pieces, self.max_share, self.max_words)
         if len(self.vocabulary_):
-            return
+            return counted
         if not counted.counts.nnz:
             raise MuseletsError(
                 "The vocabulary is empty: these pieces give no words with these word settings"
