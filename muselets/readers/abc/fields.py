@@ -1,14 +1,15 @@
 """The values of the K:, V:, M: and L: fields, and the lengths and accidentals that notes share with them."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from muselets.errors import ReadError
+from muselets.readers.numbering import NO_METER
 
 LETTERS = "CDEFGAB"
 ACCIDENTAL = r"(?:\^\^|__|[_^](?:\d{0,9}/\d{0,9}|\d{1,9})?|=[_^]?)"
-NO_METER = (0, 0)
 
 _FIFTHS = "FCGDAEB"
 _MODE_SHARPS = {
@@ -22,17 +23,19 @@ _MODE_SHARPS = {
     "phr": -4,
     "loc": -5,
 }
-_KEY = re.compile(
-    rf"([A-G]|[a-g](?![a-z]{{3}}(?<!{')(?<!'.join(_MODE_SHARPS)})|=))([#♯b♭](?!ass))?\s*"
-    rf"(?:((?i:{'|'.join(_MODE_SHARPS)}))[a-zA-Z]*|(m)(?![a-z=]))?"
+_MODE = rf"((?i:{'|'.join(_MODE_SHARPS)}))[a-zA-Z]*|([mM])(?![a-z=])"
+_KEY = re.compile(rf"([A-G]|[a-g](?=[#b]?(?:m|\s|$|dor|lyd|phr|loc)))([#♯b♭](?!ass))?\s*+(?:{_MODE})?")
+_KEY_ACCIDENTAL = re.compile(rf"({ACCIDENTAL})([A-Ga-g])[,']*")
+_PROPERTY = re.compile(
+    r'\b(clef|transpose|t|octave|name|nm|[a-z]{1,12}(?<!exp)(?==))\s*+=\s*+("[^"]{0,200}+"|\S++)',
+    re.IGNORECASE,
 )
-_KEY_ACCIDENTAL = re.compile(rf"({ACCIDENTAL})([A-Ga-g])")
-_PROPERTY = re.compile(r'(?<![\w-])([a-z]{1,12}(?<!exp))\s*=\s*("[^"]*"|\S+)')
 _CLEF = re.compile(
-    r"(?<!\S)(treble|alto|tenor|baritone|bass|mezzo|soprano|perc|none)\d?([+-](?:8|15))?(?!\S)"
+    r"(?<!\S)(?:treble|alto|tenor|baritone|bass|mezzo|soprano|perc|none)\d?(?:[+-](?:8|15))?(?!\S)"
 )
+_CLEF_OCTAVES = {"+8": 1, "-8": -1, "+15": 2, "-15": -2}
 _METER = re.compile(r"\(?(\d{1,4}(?:\s*\+\s*\d{1,4}){0,30})\)?\s*/\s*(\d{1,4})(?!\d)")
-_LENGTH = re.compile(r"(\d{0,9})(/{0,20})(\d{0,9})")
+_LENGTH = re.compile(r"\d{0,9}(?:/(?:0{0,3}[1-9]\d{0,8})?){0,12}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +53,13 @@ class Settings:
     name: str = ""
 
 
+@lru_cache(maxsize=1024)
 def length(text: str) -> float:
     """The multiplier written after a note, such as 3, /, // or 3/2."""
-    match = _LENGTH.fullmatch(text)
-    if not match or int(match[3] or 1) == 0:
+    if not _LENGTH.fullmatch(text):
         raise ReadError(f"{text[:20]!r} is not a note length")
-    above, slashes, below = match.groups()
-    return int(above or 1) / (int(below) * 2 ** (len(slashes) - 1) if below else 2 ** len(slashes))
+    above, *below = text.split("/")
+    return int(above or 1) / math.prod(int(divisor or 2) for divisor in below)
 
 
 def alteration(accidental: str) -> float:
@@ -71,7 +74,7 @@ def alteration(accidental: str) -> float:
 def unit_length(text: str) -> float:
     match = re.match(r"(\d{1,9})(?:\s*/\s*(\d{1,9}))?(?![\d/])", text)
     if not match or not int(match[1]) or not int(match[2] or 1):
-        raise ReadError(f"L:{text[:20]!r} is not a note length such as 1/8")
+        raise ReadError(f"{text[:20]!r} in L: is not a note length such as 1/8")
     return 4 * int(match[1]) / int(match[2] or 1)
 
 
@@ -85,24 +88,28 @@ def meter(text: str) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=1024)
-def with_key(settings: Settings, text: str) -> Settings:
-    """Apply a K: field. One that names only a clef or accidentals leaves the rest of the signature."""
+def with_key(settings: Settings, text: str) -> tuple[Settings, str]:
+    """Apply a K: field, and return the words in it that mean nothing.
+
+    A field that names only a clef or accidentals leaves the rest of the signature as it was.
+    """
     signature = list(settings.signature)
-    if text[:2] in ("HP", "Hp"):
-        signature = _signature(2)
+    if text[:2] in ("HP", "Hp"):  # the pipes sound F♯ and C♯, whether or not they are printed
+        signature, text = _signature(2), text[2:]
     elif not text or text.lower().startswith("none"):
-        signature = _signature(0)
+        signature, text = _signature(0), text[4:]
     elif match := _KEY.match(text):
         tonic, sign, mode, minor = match.groups()
         sharps = _FIFTHS.index(tonic.upper()) - 1 + (0 if not sign else 7 if sign in "#♯" else -7)
         signature = _signature(sharps + _MODE_SHARPS["min" if minor else (mode or "maj").lower()])
         text = text[match.end() :]
-    words = _PROPERTY.sub(" ", text)
-    if "exp" in words.lower():
+    words, explicit = re.subn(r"(?i)\bexp(?:licit)?\b", " ", _CLEF.sub(" ", _PROPERTY.sub(" ", text)))
+    if explicit:
         signature = _signature(0)
     for accidental, letter in _KEY_ACCIDENTAL.findall(words):
         signature[LETTERS.index(letter.upper())] = alteration(accidental)
-    return with_properties(replace(settings, signature=tuple(signature)), text)
+    unknown = _KEY_ACCIDENTAL.sub("", words).strip()
+    return with_properties(replace(settings, signature=tuple(signature)), text), unknown
 
 
 def _signature(sharps: int) -> list[float]:
@@ -113,21 +120,20 @@ def with_properties(settings: Settings, text: str) -> Settings:
     """Apply the clef, transposition and name that a K: or V: field gives."""
     if not text:
         return settings
-    found = dict(_PROPERTY.findall(text))
-    if clef := found.get("clef") or "".join(next(iter(_CLEF.findall(_PROPERTY.sub(" ", text))), ())):
-        octaves = {"+8": 1, "-8": -1, "+15": 2, "-15": -2}
-        shift = next((count for ending, count in octaves.items() if clef.endswith(ending)), 0)
+    found = {name.lower(): value for name, value in _PROPERTY.findall(text)}
+    if clef := found.get("clef") or next(iter(_CLEF.findall(_PROPERTY.sub(" ", text))), ""):
+        shift = next((count for ending, count in _CLEF_OCTAVES.items() if clef.endswith(ending)), 0)
         settings = replace(settings, clef_octave=shift, unpitched=clef.lower().startswith("p"))
     if semitones := found.get("transpose") or found.get("t"):
-        settings = replace(settings, transpose=signed_number(semitones))
+        settings = replace(settings, transpose=_signed_number(semitones))
     if "octave" in found:
-        settings = replace(settings, octave=signed_number(found["octave"]))
+        settings = replace(settings, octave=_signed_number(found["octave"]))
     if name := found.get("name") or found.get("nm"):
         settings = replace(settings, name=name.strip('"'))
     return settings
 
 
-def signed_number(text: str) -> int:
+def _signed_number(text: str) -> int:
     match = re.match(r"[+-]?\d{1,3}(?!\d)", text)
     if not match:
         raise ReadError(f"{text[:20]!r} is not a transposition")

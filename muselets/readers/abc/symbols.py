@@ -1,6 +1,7 @@
 """Cut a line of music into symbols, and say what a note or chord symbol means."""
 
 import re
+from collections.abc import Set
 from functools import lru_cache
 
 from muselets.readers.abc import fields
@@ -8,7 +9,9 @@ from muselets.readers.abc.voice import Note
 
 _PITCH = rf"{fields.ACCIDENTAL}?[A-Ga-g][,']*+"
 _NOTE = rf"{_PITCH}[\d/]*+"
-_DECORATION = r'"[^"]*+"|![^!\s|\[\]:]*+!|!\w[\w. ]{0,30}(?<=[h-t.])!'
+_TEXT = r'"(?:\\.|[^"]){0,500}+"'
+# A lone ! is the line break of older files. Between two, only words may have spaces.
+_DECORATION = rf"{_TEXT}|![^!\s|\[\]:]{{0,60}}+!|!(?=[\w. ]{{0,30}}[l-t])[\w. ]{{1,30}}+!"
 
 # The name of the group that matches is the kind of symbol.
 SYMBOL = re.compile(
@@ -24,15 +27,30 @@ SYMBOL = re.compile(
     | (?P<grace>[{{}}])
     | (?P<field>\[[A-Za-z]:(?!\|)[^\]\[]*+\]?)
     | (?P<ending>\[\d[\d,-]*+)
-    | (?P<chord>\[(?:{_DECORATION}|[^\[\]|"])*+\][\d/]*+|\+(?!f+\+)(?:{_NOTE}[ -]*+){{2,}}+\+[\d/]*+)
+    | (?P<chord>(?:\[(?:{_DECORATION}|[^\[\]|"]){{0,200}}+\]|\+(?!f+\+)(?:{_NOTE}[ -]*+){{2,50}}+\+)[\d/]*+)
     | (?P<bar_rest>[ZX]\d*+)
-    | (?P<ignored>{_DECORATION}|"[^"|]*+|\+[^+\s|\[\]:]*+\+|y[\d/]*+|[.~H-Wh-w()\\$!*:\]]|$)
-    | (?P<stray>.)
+    | (?P<ignored>{_DECORATION}|\+[^+\s|\[\]:]*+\+|y[\d/]*+|[.~H-Wh-w()\\$!*:\]\s]|\[(?=")|$)
+    | (?P<stray>"[^"|]*+|.)
     )""",
     re.VERBOSE,
 )
 _NOTE_PARTS = re.compile(rf"({fields.ACCIDENTAL})?([A-Ga-g])([,']*)([\d/]*)")
 _CHORD_MEMBER = re.compile(rf"{_DECORATION}|({_NOTE})[ .)]*+(-?)")
+_DECORATIONS = re.compile(rf"{_DECORATION}|\[[A-Za-z]:[^\]\[]*+|\+\w++\+")
+_NO_SYMBOLS = frozenset("hijlmnopqrstw")
+
+
+def is_prose(line: str, defined: Set[str] = frozenset()) -> bool:
+    """Whether a line is rich in letters that mean nothing in music, unless `defined` by U: fields."""
+    if _NO_SYMBOLS.isdisjoint(line):
+        return False
+    letters = [letter for letter in _DECORATIONS.sub("", line) if letter.isalpha()]
+    foreign = [letter for letter in letters if letter in _NO_SYMBOLS and letter not in defined]
+    return len(set(foreign)) > 1 and 5 * len(foreign) >= len(letters)
+
+
+def is_barred_music(line: str) -> bool:
+    return "|" in line and not is_prose(line) and any(symbol["note"] for symbol in SYMBOL.finditer(line))
 
 
 @lru_cache(maxsize=8192)

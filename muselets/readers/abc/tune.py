@@ -1,71 +1,150 @@
 """Read one tune's fields and music into voices."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from muselets.errors import ReadError
 from muselets.readers.abc import fields, symbols
-from muselets.readers.abc.allowance import Allowance
 from muselets.readers.abc.fields import Settings
+from muselets.readers.abc.staves import Place, places
 from muselets.readers.abc.voice import Voice
-from muselets.score.limits import MAX_PARTS, check_limit
+from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, check_limit
 
-Line = tuple[int, str]
+Line = tuple[int, str]  # number and text
 
 # A line such as "A:|" is music.
-FIELD = re.compile(r"[H-Zh-w+]:|[A-Ga-g]:(?![|:])")
+FIELD = re.compile(r"[H-Zh-z+]:(?<![xyzXZ]:(?=[|:]))|[A-Ga-g]:(?![|:])")
+
+_MAX_MACROS = 64
+_MAX_WARNINGS = 20
+
+
+@dataclass
+class Allowance:
+    """What a whole file has got from shorthands, as a few characters in each tune can stand for a lot."""
+
+    bars: int = 0
+    characters: int = 0
+
+    def spend(self, bars: int = 0, characters: int = 0) -> None:
+        check_limit(self.bars + bars, MAX_BARS, "bars of multi-bar rest")
+        check_limit(self.characters + characters, MAX_NOTES, "characters from macros")
+        self.bars += bars
+        self.characters += characters
 
 
 class Tune:
     def __init__(self, allowance: Allowance) -> None:
         self.title = ""
+        self.declared: dict[str, list[str]] = {}  # the header's voices and their properties
         self.voices: dict[str, Voice] = {}
-        self.score = ""  # the %%score directive
-        self.warnings: list[str] = []
+        self.places: dict[str, Place] = {}
+        self.bar_numbers: dict[int, str] = {}
+        self.warnings: dict[str, int] = {}  # with the line where each first applies
         self._allowance = allowance
         self._settings = Settings()  # those of every new voice
-        self._declared: dict[str, str] = {}  # the header's voices and their properties
+        self._macros: dict[str, str] = {}
+        self._user_symbols: set[str] = set()
         self._voice: Voice | None = None
+        self._system: tuple[Voice, int] | None = None  # the longest voice, and its bars, at the last %%score
         self._in_header = True
+        self._line = 0
 
     def inherit(self) -> "Tune":
         """A new tune that starts from what this one, the file's header, has set."""
         tune = Tune(self._allowance)
-        tune._settings, tune.score = self._settings, self.score
+        tune._settings, tune._macros, tune.places = self._settings, dict(self._macros), self.places
         return tune
+
+    def warn(self, warning: str, line: int = 0) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.setdefault(warning, line or self._line)
 
     def read(self, lines: list[Line]) -> None:
         has_key = any(line.startswith("K:") for _, line in lines)
-        for number, line in lines:
+        for self._line, letter, text in _whole_fields(lines):
             try:
-                if FIELD.match(line):
-                    self._field(line[0], line[2:].strip())
-                elif not (self._in_header and has_key):
-                    self._music(line)
+                if letter:
+                    self._field(letter, text)
+                elif self._in_header and has_key and not symbols.is_barred_music(text):
+                    continue  # the header's text often runs over several lines
+                elif "|" not in text and symbols.is_prose(text, self._user_symbols):
+                    self.warn("words among the music are ignored")
+                else:
+                    self._music(text)
             except ReadError as error:
-                raise ReadError(f"line {number}: {error.reason}") from None
+                raise ReadError(f"line {self._line}: {error.reason}") from None
         for voice in self.voices.values():
             voice.end_bar()
 
+    @property
+    def _current(self) -> Settings:
+        return self._voice.settings if self._voice else self._settings
+
     def _field(self, letter: str, value: str) -> None:
-        settings = self._voice.settings if self._voice else self._settings
         match letter:
             case "T":
                 self.title = self.title or value
             case "M":
-                self._change(replace(settings, meter=fields.meter(value)))
+                self._change(replace(self._current, meter=fields.meter(value)))
             case "L":
-                self._change(replace(settings, unit=fields.unit_length(value)))
+                self._change(replace(self._current, unit=fields.unit_length(value)))
             case "K":
-                self._change(fields.with_key(settings, value))
+                settings, unknown = fields.with_key(self._current, value)
+                if unknown:
+                    self.warn(f"{unknown[:20]!r} in the K: field is ignored")
+                self._change(settings)
                 self._end_header()
             case "V" if value:
-                name, properties = [*value.split(maxsplit=1), ""][:2]
+                name, *properties = value.split(maxsplit=1)
                 if self._in_header:
-                    self._declared[name] = properties
+                    self.declared.setdefault(name, [])
                 else:
-                    voice = self._enter(name)
-                    voice.change(fields.with_properties(voice.settings, properties))
+                    self._enter(name)
+                self._describe_voice(name, "".join(properties))
+            case "I":
+                self._directive(value)
+            case "U":
+                self._user_symbols.add(value[:1])
+            case "m":
+                self._define_macro(*(side.strip() for side in value.partition("=")[::2]))
+
+    def _directive(self, text: str) -> None:
+        match text.replace("=", " ").split(maxsplit=3):
+            case ["score" | "staves", *_]:
+                self.places = (
+                    self.places if self._system else places(text[len(text.split()[0]) :]) or self.places
+                )
+                self._start_system()
+            case ["propagate-accidentals", "not" | "octave" | "pitch" as reach]:
+                self._change(replace(self._current, accidentals_reach=reach))
+            case ["MIDI", "nobarlines"]:
+                self._change(replace(self._current, accidentals_reach="not"))
+            case ["MIDI", "transpose", semitones]:
+                self._describe_voice(next(reversed(self.declared), ""), f"transpose={semitones}")
+            case ["MIDI", "channel", "10"]:
+                self._describe_voice(next(reversed(self.declared), ""), "clef=perc")
+            case ["setbarnb" | "measurefirst", number] if re.fullmatch(r"\d{1,9}", number):
+                self.bar_numbers[self._voice.bar if self._voice else 0] = number
+
+    def _describe_voice(self, name: str, properties: str) -> None:
+        """In the header, properties wait for the voice of that name. In the body they apply at once."""
+        if self._in_header and name:
+            self.declared[name].append(properties)
+        else:
+            self._change(fields.with_properties(self._current, properties))
+
+    def _define_macro(self, target: str, replacement: str) -> None:
+        """A macro on a note, such as ~G3 or ~n2, says how to play an ornament, so the written note stays."""
+        if target and not re.search("[A-Gna-g]", target):
+            self._macros[target] = replacement
+            check_limit(len(self._macros), _MAX_MACROS, "macros")
+
+    def _start_system(self) -> None:
+        """After a %%score in the body, voices that were left out so far join at the same bar."""
+        if self._voice and self._voice.bar > (self._system[1] if self._system else 0):
+            self._system = (self._voice, self._voice.bar)
 
     def _change(self, settings: Settings) -> None:
         if self._voice:
@@ -82,12 +161,19 @@ class Tune:
     def _enter(self, name: str) -> Voice:
         if name not in self.voices:
             check_limit(len(self.voices) + 1, MAX_PARTS, "voices")
-            self.voices[name] = Voice(fields.with_properties(self._settings, self._declared.get(name, "")))
-        self._voice = self.voices[name]
-        return self._voice
+            settings = fields.with_properties(self._settings, " ".join(self.declared.get(name, ())))
+            self.voices[name] = Voice(settings)
+        voice = self._voice = self.voices[name]
+        if self._system and voice.bar < self._system[1]:
+            self._allowance.spend(bars=self._system[1] - voice.bar)
+            voice.catch_up(*self._system)
+        return voice
 
     def _music(self, line: str) -> None:
         self._end_header()
+        for target, replacement in self._macros.items():
+            self._allowance.spend(characters=line.count(target) * len(replacement))
+            line = line.replace(target, replacement)
         voice = self._voice
         for symbol in symbols.SYMBOL.finditer(line):
             kind = symbol.lastgroup or ""
@@ -98,7 +184,7 @@ class Tune:
                 self._field(text[1], text[3:].removesuffix("]").strip())
                 voice = self._voice
                 continue
-            voice = voice or self._enter(next(iter(self._declared), "1"))
+            voice = voice or self._enter(next(iter(self.declared), "1"))
             if kind == "note":
                 note = symbols.note(text)
                 voice.sound((note,), note[2])
@@ -131,7 +217,26 @@ class Tune:
                 {"(&": voice.start_overlay, "&": voice.overlay, "&)": voice.end_overlay}[text]()
             case "bar_rest":
                 count = int(text[1:13] or 1)
-                self._allowance.spend_bars(count)
+                self._allowance.spend(bars=count)
                 voice.rest_bars(count)
             case "stray":
-                self.warnings.append(f"ignored {text!r} in the music")
+                self.warn(f"{text[:20]!r} among the notes is ignored")
+
+
+def _whole_fields(lines: list[Line]) -> Iterator[tuple[int, str, str]]:
+    """Line number, field letter ("" for music) and text, with each continued field joined up."""
+    start, letter, pieces = 0, "", [""]
+    for number, line in lines:
+        is_field = FIELD.match(line)
+        if letter and line.startswith("+:"):
+            pieces.append(line[2:].strip())
+        elif letter and letter not in "KLMPQVI" and not is_field and pieces[-1].endswith("\\"):
+            pieces[-1:] = pieces[-1][:-1].rstrip(), line
+        else:
+            if letter:
+                yield start, letter, " ".join(pieces)
+            start, letter, pieces = (number, line[0], [line[2:].strip()]) if is_field else (0, "", [""])
+            if not is_field:
+                yield number, "", line
+    if letter:
+        yield start, letter, " ".join(pieces)

@@ -2,15 +2,15 @@
 
 from muselets.errors import ReadError
 from muselets.readers.abc.fields import Settings
+from muselets.readers.numbering import ROUNDING
 from muselets.score.limits import MAX_BARS, MAX_NOTES, check_limit
 
 _NATURALS = (0, 2, 4, 5, 7, 9, 11)
 _STEPS_IN_SEMITONES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 6, 6)
 _MAX_NESTING = 16
-_ROUNDING = 1e-6
 
 # A row of `Voice.rows`. The offset counts from the start of the bar; a layer is one of the `&` overlays.
-BAR, OFFSET, DURATION, PITCH, STEP, LAYER, GRACE, UNPITCHED, TIED = range(9)
+BAR, OFFSET, DURATION, PITCH, STEP, LAYER, UNPITCHED, TIED = COLUMNS = range(8)
 
 # Staff position (0 is middle C), written accidental in semitones, and length in units.
 Note = tuple[int, float | None, float]
@@ -21,12 +21,13 @@ class Voice:
         self.rows: list[list[float]] = []
         self.bar_lengths: list[float] = []
         self.bar_meters: list[tuple[int, int]] = []
-        self.bar_numbers: dict[int, int] = {}  # those that the file sets
         self.bar = 0
         self.now = 0.0
         self.in_grace = False
+        self.layers = 1
         self._layer = 0
         self._overlay_start: tuple[int, float] | None = None
+        self._layer_at_line_end: int | None = None  # set while a line break stands for the last bar line
         self._accidentals: dict[int, float] = {}
         self._tuplets: list[tuple[float, int]] = []  # scale, notes left
         self._next_scale = 1.0
@@ -41,6 +42,8 @@ class Voice:
         if settings.signature != self.settings.signature:
             self._accidentals.clear()
         self.settings = settings
+        if not self.now:
+            self._meter = settings.meter
         octaves, semitones = divmod(settings.transpose, 12)
         self._middle_c = 60 + 12 * (octaves + settings.octave + settings.clef_octave) + semitones
         self._step_shift = _STEPS_IN_SEMITONES[semitones]
@@ -67,18 +70,8 @@ class Voice:
                 alter = self._accidentals.get(reach, settings.signature[step])
             pitch = self._middle_c + 12 * octave + _NATURALS[step] + alter
             step = (step + self._step_shift) % 7
-            stemless = not units  # A0 has a head but takes no time
-            row = [
-                self.bar,
-                self.now,
-                units * unit,
-                pitch,
-                step,
-                self._layer,
-                grace or stemless,
-                settings.unpitched,
-                0,
-            ]
+            duration = units * unit
+            row = [self.bar, self.now, duration, pitch, step, self._layer, settings.unpitched, False]
             self.rows.append(row)
             sounded.append((row, position, alter))
         if len(self.rows) > MAX_NOTES:
@@ -93,26 +86,20 @@ class Voice:
             return
         tied = self._tied.setdefault(self._layer, {})
         for row, position, alter in self._last if members is None else map(self._last.__getitem__, members):
-            row[TIED] = 1
+            row[TIED] = True
             tied[position] = alter
-        if members is None:
-            self._last = self._last[:]
 
     def break_rhythm(self, before: float, after: float) -> None:
-        if self.in_grace or not self._last_length:
+        if self.in_grace or self._last_length < ROUNDING:
             return
         for row, _, _ in self._last:
             row[DURATION] *= before
-        self.now += self._last_length * (before - 1)
-        # Grace notes between the two belong at the start of the second.
-        for row in reversed(self.rows):
-            if (
-                not row[GRACE]
-                or row[BAR] != self.bar
-                or row[OFFSET] <= self.now - self._last_length * before + _ROUNDING
-            ):
+        moved = self.now + self._last_length * (before - 1)
+        for row in reversed(self.rows):  # grace notes between the two go with the second
+            if row[BAR] != self.bar or row[OFFSET] != self.now:
                 break
-            row[OFFSET] = self.now
+            row[OFFSET] = moved
+        self.now = moved
         self._last_length, self._next_scale = 0.0, after
 
     def start_tuplet(self, notes: int, in_time_of: int, count: int) -> None:
@@ -145,33 +132,45 @@ class Voice:
 
     def overlay(self) -> None:
         """Go back to the start of the bar, or to the `(&`, for another layer of notes."""
+        if self._layer_at_line_end is not None and not self.now:
+            self.bar, self._layer = self.bar - 1, self._layer_at_line_end
         self._record_bar()
         self.bar, self.now = self._overlay_start or (self.bar, 0.0)
         self._layer += 1
         check_limit(self._layer, _MAX_NESTING, "overlays in one bar")
+        self.layers = max(self.layers, self._layer + 1)
 
     def end_overlay(self) -> None:
         self._overlay_start, self._layer = None, 0
 
     def end_line(self) -> None:
         """Many collections, Essen among them, leave out the bar line after a line's last full bar."""
-        if self._full_bar and self.now > self._full_bar - _ROUNDING:
+        if self._full_bar and self.now > self._full_bar - ROUNDING and self._next_scale == 1:
+            layer = self._layer
             self.end_bar()
+            self._layer_at_line_end = layer
+
+    def catch_up(self, lead: "Voice", bars: int) -> None:
+        """Rest through the bars that another voice has had alone."""
+        self.end_bar()
+        self.bar_meters += lead.bar_meters[len(self.bar_lengths) : bars]
+        self.bar_lengths += lead.bar_lengths[len(self.bar_lengths) : bars]
+        self.bar = len(self.bar_lengths)
 
     def end_bar(self) -> None:
         self._record_bar()
-        if self.bar < len(self.bar_lengths):
+        if self.now or (self.bar < len(self.bar_lengths) and not self._overlay_start):
             self.bar += 1
-        self.now, self.in_grace = 0.0, False
+        self.now, self.in_grace, self._meter = 0.0, False, self.settings.meter
         if not self._overlay_start:
             self._layer = 0
 
     def _record_bar(self) -> None:
         self._accidentals.clear()
-        self._last_length = 0.0
+        self._last_length, self._layer_at_line_end = 0.0, None
         if self.bar < len(self.bar_lengths):
             self.bar_lengths[self.bar] = max(self.bar_lengths[self.bar], self.now)
         elif self.now:
             self.bar_lengths.append(self.now)
-            self.bar_meters.append(self.settings.meter)
+            self.bar_meters.append(self._meter)
             check_limit(len(self.bar_lengths), MAX_BARS, "bars")

@@ -8,7 +8,7 @@ from muselets.errors import ReadError
 from muselets.readers.kern import tokens
 from muselets.readers.kern.parts import parts_of, places
 from muselets.readers.kern.spines import Spines
-from muselets.readers.numbering import numbered_bars
+from muselets.readers.numbering import NO_METER, numbered_bars
 from muselets.score import Notes, Piece
 from muselets.score.assemble import assemble
 from muselets.score.limits import MAX_BARS, MAX_NOTES, check_limit
@@ -22,9 +22,10 @@ _ROW_WIDTH = 3 + len(tokens.Note._fields)
 
 def read_score(records: list[Record], title: str, tune: str) -> Piece:
     first_number, first = records[0]
-    if "\t" not in first and " " in first:
+    columns = len(first.split())
+    if columns > 1 and "\t" not in first:
         raise ReadError(f"line {first_number}: spaces separate the spines, where Humdrum needs tabs")
-    score = _Score(len(first.split()))
+    score = _Score(columns)
     for number, line in records:
         try:
             score.read(number, line)
@@ -33,10 +34,23 @@ def read_score(records: list[Record], title: str, tune: str) -> Piece:
     return score.piece(title, tune)
 
 
+def _tidied(fields: list[str], columns: int) -> list[str]:
+    """Drop blanks, and the extra tabs that line columns up. An empty field stands for a null token."""
+    fields = [field.strip() for field in fields]
+    filled = [field for field in fields if field]
+    if len(filled) == columns:
+        return filled
+    if len(fields) < columns or any(fields[columns:]):
+        raise ReadError(f"the number of fields ({len(filled)}) is not that of the spines ({columns})")
+    null = {"*": "*", "=": "="}.get(filled[0][0], ".")
+    return [field or null for field in fields[:columns]]
+
+
 class _Score:
     def __init__(self, columns: int) -> None:
         self.spines = Spines(columns)
-        self.now: float = 0  # in ticks, the earliest that the next line can start
+        self.now: float = 0  # when the last line of notes starts, in ticks
+        self.end: float = 0
         self.rows: list[float] = []  # flat: onset, bar, lane and a tokens.Note for each note
         self.bar_onsets: list[float] = []
         self.meters: list[tuple[int, int]] = []
@@ -45,16 +59,17 @@ class _Score:
         self.warnings: dict[str, int] = {}  # with the line where each first applies
 
     def read(self, number: int, line: str) -> None:
-        fields = line.split("\t")
-        if " \t" in line or "\t " in line or "" in fields:
-            fields = [text for field in fields if (text := field.strip())]
-        if not self.spines.all:
+        columns = len(self.spines.all)
+        if not columns:
             self.warnings.setdefault("text after the end of the score (*-) is ignored", number)
-        elif len(fields) != len(self.spines.all):
-            raise ReadError(f"it has {len(fields)} fields for {len(self.spines.all)} spines")
-        elif line[0] == "*":
+            return
+        fields = line.split("\t")
+        if len(fields) != columns or " " in line or "" in fields:
+            fields = _tidied(fields, columns)
+        if fields[0][0] == "*":
+            self.end = self._latest_end()
             self.spines.interpret(fields)
-        elif line[0] == "=":
+        elif fields[0][0] == "=":
             match = _BAR_NUMBER.search(line)
             self.next_number = match[1] if match else self.next_number or ""
         else:
@@ -62,34 +77,45 @@ class _Score:
 
     def _data(self, number: int, fields: list[str]) -> None:
         starting = []
-        now = self.now
+        now = -1.0
         for column, spine in self.spines.kern:
             if (text := fields[column]) != ".":
                 starting.append((spine, tokens.token(text)))
                 if spine.end > now:
                     now = spine.end
         if not starting:
+            if self.next_number is not None:
+                self._start_bar_under_held_notes()
             return
+        if now < self.now - TICK_TOLERANCE:  # these spines were silent with no rest: follow the others
+            now = min((s.end for _, s in self.spines.kern if s.end > self.now), default=self.now)
+        self.now = now
         if self.next_number is not None:
             self._start_bar(now)
-        rows, bar, moves_on = self.rows, len(self.bar_onsets) - 1, False
+        rows, bar, soonest = self.rows, len(self.bar_onsets) - 1, now - TICK_TOLERANCE
         for spine, (duration, notes) in starting:
-            if spine.end and abs(spine.end - now) > TICK_TOLERANCE:
-                self.warnings.setdefault("the spines' rhythms do not add up alike", number)
-            if duration:
-                spine.end, moves_on = now + duration, True
-            elif duration is None and notes:
+            if 0 < spine.end < soonest:
+                self.warnings.setdefault("the rhythms of the spines do not add up to the same time", number)
+            if duration is None and notes:
                 self.warnings.setdefault("a note with no length is read as a grace note", number)
+            spine.end = now + (duration or 0)
             if not spine.alternative:
                 for note in notes:
                     rows += (now, bar, spine.lane)
                     rows += note
         if len(rows) > MAX_NOTES * _ROW_WIDTH:
             check_limit(len(rows) // _ROW_WIDTH, MAX_NOTES, "notes")
-        after = now + TICK_TOLERANCE
-        self.now = (
-            min([s.end for _, s in self.spines.kern if s.end > after], default=now) if moves_on else now
-        )
+
+    def _start_bar_under_held_notes(self) -> None:
+        """Where every spine holds a note over the bar line, only the meter says where the line falls."""
+        if self.bar_onsets and self.meters[-1] != NO_METER:
+            beats, beat = self.meters[-1]
+            onset = self.bar_onsets[-1] + 4 * TICKS_PER_QUARTER * beats / beat
+            if self.now < onset < min((s.end for _, s in self.spines.kern), default=0) - TICK_TOLERANCE:
+                self._start_bar(onset)
+
+    def _latest_end(self) -> float:
+        return max([self.end, *(spine.end for _, spine in self.spines.kern)])
 
     def _start_bar(self, onset: float) -> None:
         if self.bar_onsets and onset - self.bar_onsets[-1] <= TICK_TOLERANCE:
@@ -107,10 +133,9 @@ class _Score:
             raise ReadError("it has no **kern spine")
         if not self.bar_onsets:
             raise ReadError("it has no notes")
-        onset, bar, lane, duration, pitch, step, unpitched, hidden, tied_on = (
-            np.array(self.rows, float).reshape(-1, _ROW_WIDTH).T
-        )
-        end = max(self.now, np.max(onset + duration, initial=0))
+        rows = np.fromiter(self.rows, float, len(self.rows)).reshape(-1, _ROW_WIDTH)
+        onset, bar, lane, duration, pitch, step, unpitched, hidden, tied_on, tied_back = rows.T
+        end = max(self._latest_end(), np.max(onset + duration, initial=0))
         lengths = np.diff([*self.bar_onsets, end]) / TICKS_PER_QUARTER
         bars = numbered_bars(lengths.tolist(), self.meters, self.printed)
         part, staff, voice, percussion = np.array(places(self.spines, parts))[lane.astype(int)].T
@@ -133,4 +158,13 @@ class _Score:
         warnings = [f"line {number}: {warning}" for warning, number in self.warnings.items()]
         if self.spines.all:
             warnings.append("it ends without *-, so it may be cut short")
-        return assemble(notes, bars, names, tied_on=tied_on > 0, title=title, tune=tune, warnings=warnings)
+        return assemble(
+            notes,
+            bars,
+            names,
+            tied_on=tied_on,
+            tied_back=tied_back,
+            title=title,
+            tune=tune,
+            warnings=warnings,
+        )

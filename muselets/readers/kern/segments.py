@@ -17,6 +17,7 @@ _TITLE = re.compile(r"!!!\s?(OTL|OPR)(\d*)(@@\w*)?(@\w*)?\s*:(.+)")
 class _Segment:
     records: list[Record] = field(default_factory=list)
     titles: list[tuple[tuple[bool, ...], str]] = field(default_factory=list)
+    ended: bool = False
 
     @property
     def title(self) -> str:
@@ -41,27 +42,23 @@ def parse(data: bytes) -> list[Piece | ReadError]:
 
 def _split(data: bytes) -> list[_Segment]:
     segments = [_Segment()]
-    for number, line in lines_of(data):
+    for number, line in enumerate(lines_of(data), 1):
         segment = segments[-1]
-        if not line:
+        if not (start := line.lstrip()):
             continue
-        if line[0] == "!":
-            title = _TITLE.match(line)
-            ended = segment.records and segment.records[-1][1].startswith("*-")
+        if start[0] == "!":
+            title = _TITLE.match(start)
             # A title may follow its score, so only a second one after the end belongs to the next score.
-            if line.startswith("!!!!SEGMENT") or (title and ended and segment.titles and _has_ended(segment)):
+            if line.startswith("!!!!SEGMENT") or (title and segment.titles and segment.ended):
                 segments.append(segment := _Segment())
             if title:
                 rank = (title[1] != "OTL", bool(title[4]), bool(title[2]))
                 segment.titles.append((rank, title[5]))
-        elif line.startswith("**") and all(name.startswith("**") for name in line.split()):
+        elif start.startswith("**") and all(name.startswith("**") for name in line.split()):
             if segment.records:
                 segments.append(segment := _Segment())
             segment.records.append((number, line))
         elif segment.records:
             segment.records.append((number, line))
+            segment.ended = start.startswith("*-") and set(line.split()) == {"*-"}
     return segments
-
-
-def _has_ended(segment: _Segment) -> bool:
-    return set(segment.records[-1][1].split()) == {"*-"}

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from muselets.errors import ReadError
 from muselets.readers.kern import tokens
+from muselets.readers.numbering import NO_METER
 from muselets.score.limits import MAX_PARTS, check_limit
 
 _PATHS = frozenset(("*^", "*v", "*x", "*+", "*-"))
@@ -32,7 +33,7 @@ class Spine:
     track: Track
     voice: int = 0
     staff: int = 0
-    meter: tuple[int, int] = tokens.NO_METER
+    meter: tuple[int, int] = NO_METER
     percussion: bool = False
     alternative: bool = False  # an ossia, or another reading of the same passage
     lane: int = 0
@@ -55,7 +56,7 @@ class Spines:
     @property
     def meter(self) -> tuple[int, int]:
         """That of the highest staff that has one."""
-        return next((spine.meter for _, spine in reversed(self.kern) if spine.meter[0]), tokens.NO_METER)
+        return next((spine.meter for _, spine in reversed(self.kern) if spine.meter[0]), NO_METER)
 
     def interpret(self, fields: list[str]) -> None:
         for column, (spine, text) in enumerate(zip(self.all, fields, strict=True)):

@@ -5,10 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from muselets.errors import ReadError
+from muselets.readers.numbering import NO_METER
 from muselets.score.piece import STEP_PITCH_CLASSES
 from muselets.score.time import TICKS_PER_QUARTER
-
-NO_METER = (0, 0)
 
 _RECIPROCAL = re.compile(r"(\d+)(?:%(\d+))?")
 _PITCH = re.compile(r"([a-gA-G])\1*")
@@ -22,6 +21,7 @@ class Note(NamedTuple):
     unpitched: bool
     hidden: bool
     tied_on: bool
+    tied_back: bool
 
 
 class Token(NamedTuple):
@@ -45,7 +45,8 @@ def token(text: str) -> Token:
         octave = 3 + len(name) if name.islower() else 4 - len(name)
         pitch = 12 * (octave + 1) + int(STEP_PITCH_CLASSES[step]) + member.count("#") - member.count("-")
         length = (first or 0) if duration is None else duration
-        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, "[" in member or "_" in member))
+        ties = "[" in member or "_" in member, "]" in member or "_" in member
+        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, *ties))
     return Token(first, tuple(notes))
 
 
