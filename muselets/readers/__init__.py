@@ -3,8 +3,10 @@
 import os
 import stat
 import warnings
+from functools import cache
 from importlib import import_module
-from pathlib import Path
+from io import FileIO
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from muselets.errors import ReadError
@@ -39,7 +41,7 @@ SUFFIXES = frozenset((*_MODULES, *_MUSIC21_FORMATS, *_MUSESCORE)) - {".md"}
 def read(source: "str | os.PathLike[str] | Stream") -> list[Piece]:
     """The pieces of a score file or a music21 Stream. Bad tunes in a tune book are left out with a warning."""
     if not isinstance(source, str | os.PathLike):
-        return import_module("muselets.readers.music21").from_stream(source)
+        return _reader("music21").from_stream(source)
     try:
         results = parse(load_bytes(source), os.path.splitext(source)[1])  # noqa: PTH122
     except ReadError as error:
@@ -56,11 +58,11 @@ def read(source: "str | os.PathLike[str] | Stream") -> list[Piece]:
 def load_bytes(path: str | os.PathLike[str]) -> bytes:
     """The content of a regular file within the size limit."""
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116 (pathlib would take a tenth of the time of a short MIDI file)
         if not stat.S_ISREG(status.st_mode):
             raise ReadError("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
         check_limit(status.st_size, MAX_FILE_BYTES, "bytes")
-        with Path(path).open("rb", buffering=0) as file:
+        with FileIO(path) as file:
             return file.read(status.st_size)
     except ReadError as error:
         raise ReadError(error.reason, path) from None
@@ -81,5 +83,10 @@ def parse(data: bytes, suffix: str) -> list[Piece | ReadError]:
     if not data:
         raise ReadError("the file is empty")
     if suffix in _MODULES:
-        return import_module(f"muselets.readers.{_MODULES[suffix]}").parse(data)
-    return import_module("muselets.readers.music21").parse(data, _MUSIC21_FORMATS[suffix])
+        return _reader(_MODULES[suffix]).parse(data)
+    return _reader("music21").parse(data, _MUSIC21_FORMATS[suffix])
+
+
+@cache
+def _reader(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")

@@ -118,7 +118,7 @@ def _piece(tracks: list[Track], names: list[str], division: int, warnings: list[
         start, length, key, is_drums = channels[0]
         order = np.lexsort((key, start))
         part = np.zeros(len(order), np.int16)
-        unpitched = ~part.astype(bool) if is_drums else np.zeros(len(order), bool)
+        unpitched = (np.ones if is_drums else np.zeros)(len(order), bool)
     else:
         check_limit(len(parts), MAX_PARTS, "parts")
         empty = [np.zeros(0, np.int32)]
@@ -131,7 +131,8 @@ def _piece(tracks: list[Track], names: list[str], division: int, warnings: list[
     check_limit(size, MAX_NOTES, "notes")
     start, length = start[order], length[order]
     # One tick more for a last note of no length, which needs a bar too.
-    end = max(int((start + length).max()), int(start[-1]) + 1) if size else 0
+    ends = start + length
+    end = max(ends.item(ends.argmax()), start.item(-1) + 1) if size else 0
     check_limit(end / division, MAX_QUARTERS, "quarter notes of time")
     bars = _bars([meter for track in tracks for meter in track.meters], end, division)
     onset, duration = start / division, length / division

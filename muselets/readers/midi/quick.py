@@ -1,8 +1,11 @@
 """Ordinary MIDI tracks, through symusic's native parser.
 
-symusic drops notes that never end, splits a channel at each change of program, takes the data of an F7 event
-for further events, and refuses a track that is cut short. Such tracks are left to `tracks.read_track`.
+symusic drops notes that never end, splits a channel at each change of program, misreads F7 events and running
+status after a system-exclusive message, and refuses a track that is cut short. Such tracks are left to `tracks.read_track`.
 """
+
+import re
+from typing import Any
 
 import numpy as np
 from symusic.core import ScoreTick
@@ -11,6 +14,12 @@ from muselets.readers.midi.tracks import Channel, Track
 
 _HEADER = b"MThd\0\0\0\6\0\0\0\1\0\x60MTrk"
 _END_OF_TRACK = b"\xff\x2f\0"
+# A tempo, or a whole system-exclusive message with a status byte after it: an F7 in these does no harm.
+_HARMLESS = re.compile(
+    rb"\xff\x51\x03...|\xf0[\x81-\x8f]?[\0-\x7f]++\xf7(?=[\x80-\xff]{0,3}[\0-\x7f][\x80-\xff])", re.DOTALL
+)
+_MAYBE_F7_EVENT = re.compile(rb"\xf7(?<=[\0-\x7f]\xf7)")
+_NO_PROGRAMS = bytes.maketrans(bytes(range(0xC0, 0xD0)), bytes(range(0xD0, 0xE0)))
 _ALL_BUT_NOTE_ON = bytes(byte for byte in range(256) if byte >> 4 != 9)
 # A note-off for every key, long after the end, turns a note that never ends into one that is plainly too long.
 _TOO_LONG = 2**27
@@ -22,29 +31,50 @@ _RELEASE_ALL = {
 
 
 def read_ordinary_track(events: bytes) -> Track | None:
-    if not events.endswith(_END_OF_TRACK) or (0xF7 in events and events.count(0xF7) > events.count(0xF0)):
+    if not events.endswith(_END_OF_TRACK):
+        return None
+    if 0xF7 in events and _MAYBE_F7_EVENT.search(_HARMLESS.sub(b"\0", events)):
         return None
     # Every note-on status in use, and perhaps a byte of text or time that looks like one.
     note_ons = _distinct(events.translate(None, _ALL_BUT_NOTE_ON))
-    body = b"".join([events[:-3], _LONG_WAIT, *map(_RELEASE_ALL.__getitem__, note_ons), b"\0", _END_OF_TRACK])
-    try:
-        score = ScoreTick.from_midi(_HEADER + len(body).to_bytes(4) + body, True)
-    except (RuntimeError, ValueError):
+    releases = [_RELEASE_ALL[status] for status in note_ons]
+    score = _parse(b"".join([events[:-3], _LONG_WAIT, *releases, b"\0", _END_OF_TRACK]))
+    if score is None or not 0 <= score.end() < _TOO_LONG:
         return None
     channels = []
-    for track in score.tracks:
+    for track in _items(score.tracks):
         if track.notes:
             notes = track.notes.numpy()
-            # Negative where 32 bits have overflowed.
-            if (notes["time"] | notes["duration"]).view(np.uint32).max() >= _TOO_LONG:
+            if notes["time"][0] < 0:  # 32 bits have overflowed
                 return None
             channels.append(Channel(notes["time"], notes["duration"], notes["pitch"], track.is_drum))
     if len(channels) > 1 and any(events.find(on + 0x30, events.find(on)) >= 0 for on in note_ons):
-        if len(note_ons) > 1:
+        count = _count_channels(events)
+        if count == 1:
+            start, length, key, is_drums = zip(*channels, strict=True)
+            channels = [Channel(*map(np.concatenate, (start, length, key)), is_drums[0])]
+        elif count != len(channels):
             return None
-        start, length, key, is_drums = zip(*channels, strict=True)
-        channels = [Channel(np.concatenate(start), np.concatenate(length), np.concatenate(key), is_drums[0])]
-    return Track(channels, [(sign.time, sign.numerator, sign.denominator) for sign in score.time_signatures])
+    meters = [(sign.time, sign.numerator, sign.denominator) for sign in _items(score.time_signatures)]
+    return Track(channels, meters)
+
+
+def _parse(events: bytes) -> ScoreTick | None:
+    try:
+        return ScoreTick.from_midi(_HEADER + len(events).to_bytes(4) + events, True)
+    except (RuntimeError, ValueError):
+        return None
+
+
+def _count_channels(events: bytes) -> int:
+    """Parse again with program changes turned into channel pressure, which spoils only the times."""
+    score = _parse(events.translate(_NO_PROGRAMS))
+    return 0 if score is None else sum(bool(track.notes) for track in score.tracks)
+
+
+def _items(vector: Any) -> list[Any]:
+    """By index, as an iterator over a native list ends with a slow C++ exception."""
+    return [vector[index] for index in range(len(vector))]
 
 
 def _distinct(data: bytes) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from muselets.errors import ReadError
 from muselets.readers.musicxml import part as parts
-from muselets.readers.musicxml.document import Element, load_score, text_of
+from muselets.readers.musicxml.document import LONGEST_LABEL, Element, load_score, text_of
 from muselets.readers.musicxml.part import Measure, Part, full_length
 from muselets.readers.musicxml.values import NO_METER
 from muselets.score import Bars, Notes, Piece
@@ -112,33 +112,34 @@ def _bars(read: list[Part], places: list[Sequence[int]]) -> Bars:
     for stack in stacks:
         top = stack[0]
         meter = top.meter if top.meter[0] else next((m.meter for m in stack if m.meter[0]), NO_METER)
-        lengths.append(_bar_length(stack, full_length(meter), top.implicit or not meters))
+        lengths.append(_bar_length(stack, full_length(meter), is_first=not meters))
         meters.append(meter)
         # MuseScore and Finale call an uncounted bar X1, X2 and so on, which no reader of the score sees.
-        numbers.append(top.text or (numbers[-1] if top.number.startswith("X") else top.number))
+        number = numbers[-1] if top.number.startswith("X") else top.number
+        numbers.append(top.element.get("text", "")[:LONGEST_LABEL] or number)
     numerators, denominators = zip(*meters, strict=True)
     return consecutive_bars(lengths, numerators, denominators, numbers[1:])
 
 
-def _bar_length(stack: list[Measure], full: float, may_be_upbeat: bool) -> float:
+def _bar_length(stack: list[Measure], full: float, is_first: bool) -> float:
     """As long as its longest part. Skips and whole-bar rests fill a bar up, but never overfill it."""
-    filled = skipped = rest = 0.0
-    for measure in stack:
-        filled = max(filled, measure.filled)
-        skipped = max(skipped, measure.skipped)
-        rest = max(rest, measure.bar_rest)
+    filled = max([measure.filled for measure in stack])
+    if filled >= full > 0:
+        return filled
+    skipped, rest = max(m.skipped for m in stack), max(m.bar_rest for m in stack)
     if not full:
         return max(filled, skipped, rest)
     if not filled:
         # A whole rest is the sign for a silent bar in any meter.
         return (full if rest == 4 else rest) or min(skipped, full) or full
+    may_be_upbeat = is_first or stack[0].element.get("implicit") == "yes"
     return max(filled, min(skipped, full), 0.0 if may_be_upbeat else min(rest, full))
 
 
 def _table(part: Part, place: Sequence[int]) -> np.ndarray:
     """(notes, COLUMNS), with the score's bars, and voices in the order of their names."""
     check_limit(len(part.voices), _MOST_VOICES, "voices in a part")
-    table = np.array(part.cells, np.float64).reshape(-1, len(parts.COLUMNS))
+    table = np.fromiter(part.cells, np.float64, len(part.cells)).reshape(-1, len(parts.COLUMNS))
     names = sorted({name.strip() for name in part.voices}, key=lambda name: (len(name), name))
     ranks = {name: rank for rank, name in enumerate(names)}
     for column, mapping in (("bar", place), ("voice", [ranks[name.strip()] for name in part.voices])):

@@ -1,21 +1,19 @@
 """From the bytes of a MusicXML file, zipped or not, to a partwise element tree."""
 
-import io
 import zipfile
-import zlib
 from typing import Any
 
 from lxml import etree
 
 from muselets.errors import ReadError
-from muselets.score.limits import MAX_UNPACKED_BYTES, MAX_XML_MARKUP, check_limit
+from muselets.readers.archive import open_zip, unpack
+from muselets.score.limits import MAX_XML_MARKUP, check_limit
 
 Element = Any  # lxml's element, whose published stubs lack half of its methods
 
 LONGEST_LABEL = 32  # of a bar
 
 _CONTAINER = "META-INF/container.xml"
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 # Exporters leave control characters, stray ampersands and mis-encoded letters in lyrics and titles.
 _TEXT_FAULTS = frozenset(
     {
@@ -54,6 +52,7 @@ def text_of(element: Element | None) -> str:
 def _parse_xml(data: bytes, warnings: list[str]) -> Element:
     if len(data) > 2 * MAX_XML_MARKUP:
         check_limit(sum(map(data.count, b"<=&")), MAX_XML_MARKUP, "XML tags and attributes")
+    # Leave collect_ids alone: turning it off makes libxml2 load the DTD.
     parser = etree.XMLParser(
         load_dtd=False,
         no_network=True,
@@ -83,13 +82,8 @@ def _parse_xml(data: bytes, warnings: list[str]) -> Element:
 
 
 def _unzip(data: bytes) -> bytes:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return _unpack(archive, _score_name(archive))
-    except ReadError:
-        raise
-    except _ZIP_FAULTS as error:
-        raise ReadError(f"its zip archive is damaged or cut short: {str(error)[:100]}") from None
+    with open_zip(data) as archive:
+        return unpack(archive, _score_name(archive))
 
 
 def _score_name(archive: zipfile.ZipFile) -> str:
@@ -97,7 +91,7 @@ def _score_name(archive: zipfile.ZipFile) -> str:
     names = archive.namelist()
     if _CONTAINER in names:
         try:
-            listed = _parse_xml(_unpack(archive, _CONTAINER), []).find(".//{*}rootfile")
+            listed = _parse_xml(unpack(archive, _CONTAINER), []).find(".//{*}rootfile")
         except ReadError:
             listed = None
         if listed is not None and listed.get("full-path") in names:
@@ -108,18 +102,6 @@ def _score_name(archive: zipfile.ZipFile) -> str:
         if file.endswith((".xml", ".musicxml")) and not is_extra:
             return name
     raise ReadError("its zip archive holds no MusicXML score")
-
-
-def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
-    entry = archive.getinfo(name)
-    check_limit(entry.file_size, MAX_UNPACKED_BYTES, "bytes when unpacked")
-    if entry.flag_bits & 1:
-        raise ReadError("its zip archive needs a password")
-    # zipfile bounds the output of no other method, and MusicXML allows no other.
-    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ReadError("its zip archive is not compressed by Deflate, as MusicXML requires")
-    with archive.open(entry) as file:
-        return file.read(entry.file_size)
 
 
 def _make_partwise(root: Element) -> None:

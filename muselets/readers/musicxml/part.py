@@ -28,9 +28,8 @@ _CLOSE = 1e-9
 
 @dataclass(slots=True)
 class Measure:
+    element: Element
     number: str
-    text: str  # what is printed instead of the number
-    implicit: bool  # not counted: a pickup, or the second half of a split bar
     meter: tuple[int, int]
     filled: float = 0.0  # where its last note or rest ends
     skipped: float = 0.0  # how far <forward> went
@@ -59,9 +58,9 @@ class Part:
 
     def _read(self, part: Element) -> None:
         cells, voices, transpositions = self.cells, self.voices, self._transpositions
-        measure = Measure("", "", False, values.NO_METER)
+        measure = Measure(part, "", values.NO_METER)
         now = onset = full = 0.0
-        bar, layer, voice = -1, 1, "1"
+        bar, layer, voice = -1, "1", "1"  # notes that name no voice get a new one after each backup
         for tag, element, fields, flags in _events(part):
             if tag == "note":
                 if flags & GRACE:
@@ -73,7 +72,7 @@ class Part:
                 if flags & _CHORD:
                     voice = fields.get("voice") or voice
                 else:
-                    voice = fields.get("voice") or str(layer)
+                    voice = fields.get("voice") or layer
                     onset = now
                     now += length
                     if flags & _REST and not onset and 0 < full <= length:
@@ -97,10 +96,10 @@ class Part:
                 cells += (onset, length, pitch, step, bar, staff, voices[voice], flags)
             elif tag == "measure":
                 measure = self._begin(element)
-                bar, layer, now, onset, full = bar + 1, 1, 0.0, 0.0, full_length(self._meter)
+                bar, layer, now, onset, full = bar + 1, "1", 0.0, 0.0, full_length(self._meter)
             elif tag == "backup":
                 now = self._move(now, -_duration(fields.get("duration") or "0", signed=True))
-                layer += 1
+                layer = str(int(layer) + 1)
             elif tag == "forward":
                 now = self._move(now, _duration(fields.get("duration") or "0", signed=True))
                 measure.skipped = max(measure.skipped, now)
@@ -111,20 +110,20 @@ class Part:
 
     def _begin(self, element: Element) -> Measure:
         number = element.get("number", "").strip()[:LONGEST_LABEL] or str(len(self.measures) + 1)
-        text = element.get("text", "")[:LONGEST_LABEL]
-        self.measures.append(Measure(number, text, element.get("implicit") == "yes", self._meter))
+        self.measures.append(Measure(element, number, self._meter))
         check_limit(len(self.measures), MAX_BARS, "bars")
         self._drift = 0.0
         return self.measures[-1]
 
     def _set_attributes(self, attributes: Element) -> None:
         has_time = False
-        for element in attributes.iterchildren("divisions", "time", "transpose"):
-            if element.tag == "divisions":
+        for element in attributes:
+            tag = element.tag
+            if tag == "divisions":
                 self.divisions = values.number(element.text, "divisions", lowest=1e-6)
-            elif element.tag == "time" and not has_time:
+            elif tag == "time" and not has_time:
                 self._meter, has_time = values.meter(element), True
-            elif element.tag == "transpose":
+            elif tag == "transpose":
                 staff = _staff(element.get("number")) if element.get("number") else None
                 if staff is None:
                     self._transpositions.clear()
@@ -138,7 +137,7 @@ class Part:
                 raise ReadError("a note has neither <duration> nor <type>")
             return length or 0.0, now
         length, tuplet = _duration(fields["duration"]) / self.divisions, _tuplet(fields["actual-notes"])
-        if self.divisions % (8 * tuplet) == 0:
+        if self.divisions % tuplet == 0:
             return length, now
         written = values.written_length(note)
         # The last note of a tuplet may take up all the rounding of the others.
@@ -217,7 +216,9 @@ def _staff(text: str | None) -> int:
 
 @lru_cache(maxsize=1024)
 def _tuplet(text: str | None) -> int:
-    return max(int(values.number(text or "1", "actual-notes", highest=1e6)), 1)
+    """The odd factor of a tuplet's size: 3 for a sextuplet."""
+    size = max(int(values.number(text or "1", "actual-notes", highest=1e6)), 1)
+    return size // (size & -size)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """The meaning of single MusicXML elements: numbers, written lengths, meters and transpositions."""
 
 import math
+from functools import lru_cache
 
 from muselets.errors import ReadError
 from muselets.readers.musicxml.document import Element
@@ -29,22 +30,26 @@ def number(text: str | None, name: str, lowest: float = 0, highest: float = 1e18
 
 def written_length(note: Element) -> float | None:
     """Quarter notes by the note's type, dots and tuplet, or None if it has no type."""
-    plain = _TYPE_QUARTERS.get(note.findtext("type", "").strip())
-    if plain is None:
-        return None
-    length = plain * (2 - 0.5 ** len(note.findall("dot")))
     tuplet = note.find("time-modification")
-    if tuplet is None:
-        return length
-    actual, normal = _count(tuplet.findtext("actual-notes")), _count(tuplet.findtext("normal-notes"))
-    return length * normal / actual if actual and normal else None
+    children = [*note, *(() if tuplet is None else tuplet)]
+    texts = {child.tag: child.text for child in children}
+    plain = _TYPE_QUARTERS.get((texts.get("type") or "").strip())
+    actual, normal = _count(texts.get("actual-notes", "1")), _count(texts.get("normal-notes", "1"))
+    if not (plain and actual and normal):
+        return None
+    return plain * (2 - 0.5 ** sum(child.tag == "dot" for child in children)) * normal / actual
 
 
 def meter(time: Element) -> tuple[int, int]:
+    return _meter(*[child.text for child in time if child.tag in ("beats", "beat-type")])
+
+
+@lru_cache(maxsize=256)
+def _meter(*texts: str | None) -> tuple[int, int]:
     """3+2 over 8 is 5/8, and 2/4 + 3/8 is 7/8. What is not a number, such as senza misura, is no meter."""
     numerator, denominator = 0, 1
-    for beats, beat_type in zip(time.iterchildren("beats"), time.iterchildren("beat-type"), strict=False):
-        counts, unit = [_count(term) for term in (beats.text or "").split("+")], _count(beat_type.text)
+    for beats, beat_type in zip(texts[::2], texts[1::2], strict=False):
+        counts, unit = [_count(term) for term in (beats or "").split("+")], _count(beat_type)
         if not unit or not all(counts):
             return NO_METER
         common = math.lcm(denominator, unit)

@@ -1,0 +1,90 @@
+"""Reading speed beside the peers, on one core with no cache.
+
+    python -m benchmarks.readers CORPUS_DIR [CORPUS_DIR ...] [--files 40]
+
+Each format found in a folder gets a row per peer. Both readers start from the path of the same seeded sample
+of files, after a warm-up, and are timed in CPU seconds. A file that either refuses counts for neither.
+"""
+
+import argparse
+import gc
+import random
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import mido
+import music21
+import partitura
+
+import muselets
+
+Reader = Callable[[Path], object]
+
+
+def with_music21(path: Path) -> object:
+    return music21.converter.parseFile(path, forceSource=True, storePickle=False)
+
+
+FORMATS: dict[str, tuple[tuple[str, ...], dict[str, Reader]]] = {
+    "MusicXML": (
+        (".musicxml", ".xml", ".mxl"),
+        {"partitura": partitura.load_musicxml, "music21": with_music21},
+    ),
+    "**kern": ((".krn",), {"music21": with_music21}),
+    "ABC": ((".abc",), {"music21": with_music21}),
+    "MIDI": ((".mid", ".midi"), {"mido": mido.MidiFile}),
+}
+
+
+def cpu_seconds(read: Reader, paths: list[Path]) -> dict[Path, float]:
+    """The time for each file that `read` accepts. The first is read twice, to pay for imports."""
+    seconds = {}
+    gc.collect()
+    gc.freeze()  # or one reader's collections would walk the other's modules
+    for path in [paths[0], *paths]:
+        start = time.process_time()
+        try:
+            read(path)
+        except Exception:  # the peers raise anything
+            continue
+        seconds[path] = time.process_time() - start
+    return seconds
+
+
+def compare(paths: list[Path], peer: Reader) -> str:
+    ours, theirs = cpu_seconds(muselets.read, paths), cpu_seconds(peer, paths)
+    both = sorted(ours.keys() & theirs.keys())
+    if not both:
+        return "no file that both read"
+    our_total, their_total = (sum(seconds[path] for path in both) for seconds in (ours, theirs))
+    median = statistics.median(theirs[path] / max(ours[path], 1e-9) for path in both)
+    return (
+        f"{len(both):5} {len(paths) - len(ours):4}/{len(paths) - len(theirs):<4}"
+        f"{1e3 * our_total / len(both):9.2f}{1e3 * their_total / len(both):10.1f}"
+        f"{their_total / our_total:8.1f}x{median:8.1f}x"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpora", nargs="+", type=Path)
+    parser.add_argument("--files", type=int, default=40, help="files per corpus and format")
+    parser.add_argument("--peer", choices=("partitura", "music21", "mido"), help="only this peer")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(f"{'corpus':14}{'format':10}{'peer':10}files  refused  our ms   peer ms    total   median")
+    for corpus in options.corpora:
+        files = sorted(corpus.rglob("*"))
+        for name, (suffixes, peers) in FORMATS.items():
+            paths = [path for path in files if path.suffix.lower() in suffixes]
+            sample = random.Random(0).sample(paths, min(options.files, len(paths)))
+            for peer, read in peers.items():
+                if sample and options.peer in (None, peer):
+                    print(f"{corpus.name:14}{name:10}{peer:10}{compare(sample, read)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
