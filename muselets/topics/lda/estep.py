@@ -1,0 +1,141 @@
+"""The variational E-step on the CPU.
+
+With t_dk = exp psi(alpha_k + n_dk) and b_wk the word weights, one step for a piece is
+
+    z_dw = sum_k t_dk b_wk;    n_dk = t_dk sum_w b_wk x_dw / z_dw
+
+and afterwards the topics' expected counts are N_wk = b_wk sum_d t_dk x_dw / z_dw.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .dirichlet import exp_digamma, lanes_kernel
+from .grid import word_cuts
+from .lanes import LANES, at_least, load, spread, store, table, total
+from .workers import Workers
+
+_TASKS_PER_THREAD = 4
+
+
+class Steps(NamedTuple):
+    """A piece stops after `most` steps, or once a step moves less than `tolerance` of its tokens."""
+
+    most: int
+    tolerance: float
+
+
+class Expectations(NamedTuple):
+    piece_weights: np.ndarray  # t
+    word_pulls: np.ndarray  # N / b
+    log_norms: float  # sum of x ln z
+
+
+def settle_pieces(
+    counts: sparse.csr_array,
+    piece_topics: np.ndarray,
+    weights: np.ndarray,
+    alpha: np.ndarray,
+    steps: Steps,
+    workers: Workers,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Update `piece_topics` (n) in place. Returns the t and z of the last step."""
+    piece_weights = table(len(piece_topics), len(alpha))
+    norms = np.empty(counts.nnz, dtype=np.float32)
+    alphas = table(1, weights.shape[1], 1)
+    alphas[0, : len(alpha)] = alpha
+    tasks = 1 if workers.threads == 1 else workers.threads * _TASKS_PER_THREAD
+    edges = [*np.searchsorted(counts.indptr, np.arange(tasks) * counts.nnz // tasks), len(piece_topics)]
+
+    def settle(task: int) -> None:
+        first, last = edges[task : task + 2]
+        matrix = counts.indptr[first : last + 1], counts.indices, counts.data
+        results = piece_topics[first:last], piece_weights[first:last], norms
+        _settle(*matrix, weights, alphas, *steps, table(1, len(alpha)), *results)
+
+    workers.map(settle, range(tasks))
+    return piece_weights, norms
+
+
+class CpuEStep:
+    """The E-step over one batch of pieces."""
+
+    def __init__(self, counts: sparse.csr_array, workers: Workers) -> None:
+        self.counts = counts
+        self.workers = workers
+        self.cuts = word_cuts(counts, min(workers.threads, 16))
+
+    def __call__(
+        self, piece_topics: np.ndarray, weights: np.ndarray, alpha: np.ndarray, steps: Steps
+    ) -> Expectations:
+        counts, cuts = self.counts, self.cuts
+        piece_weights, norms = settle_pieces(counts, piece_topics, weights, alpha, steps, self.workers)
+        pulls = table(len(weights), len(alpha))
+
+        # Each thread takes a range of words, so every sum runs in the order of the pieces.
+        def gather(part: int) -> None:
+            _add_pulls(cuts[part], cuts[part + 1], counts.indices, counts.data, norms, piece_weights, pulls)
+
+        self.workers.map(gather, range(len(cuts) - 1))
+        log_norms = np.log(norms, out=norms)
+        log_norms *= counts.data
+        return Expectations(piece_weights, pulls, float(log_norms.sum(dtype=np.float64)))
+
+
+@lanes_kernel
+def _settle(
+    starts: np.ndarray,
+    words: np.ndarray,
+    counts: np.ndarray,
+    weights: np.ndarray,
+    alphas: np.ndarray,
+    most_steps: int,
+    tolerance: float,
+    pull: np.ndarray,
+    piece_topics: np.ndarray,
+    piece_weights: np.ndarray,
+    norms: np.ndarray,
+) -> None:
+    width = weights.shape[1]
+    for piece in range(len(piece_topics)):
+        for _ in range(most_steps):
+            for j in range(0, width, LANES):
+                store(piece_weights, piece, j, exp_digamma(load(piece_topics, piece, j) + load(alphas, 0, j)))
+                store(pull, 0, j, 0)
+            entries = range(np.uint64(starts[piece]), np.uint64(starts[piece + 1]))
+            for i in entries:
+                norm = spread(0)
+                for j in range(0, width, LANES):
+                    norm += load(piece_weights, piece, j) * load(weights, words[i], j)
+                norms[i] = total(norm)
+            for i in entries:
+                word, ratio = words[i], counts[i] / norms[i]
+                for j in range(0, width, LANES):
+                    store(pull, 0, j, load(pull, 0, j) + ratio * load(weights, word, j))
+            moved = length = spread(0)
+            for j in range(0, width, LANES):
+                updated = load(piece_weights, piece, j) * load(pull, 0, j)
+                moved += at_least(updated - load(piece_topics, piece, j), 0)
+                length += updated
+                store(piece_topics, piece, j, updated)
+            if total(moved) <= tolerance * total(length):
+                break
+
+
+@lanes_kernel
+def _add_pulls(
+    starts: np.ndarray,
+    ends: np.ndarray,
+    words: np.ndarray,
+    counts: np.ndarray,
+    norms: np.ndarray,
+    piece_weights: np.ndarray,
+    pulls: np.ndarray,
+) -> None:
+    for piece in range(len(starts)):
+        for i in range(np.uint64(starts[piece]), np.uint64(ends[piece])):
+            word, ratio = words[i], counts[i] / norms[i]
+            for j in range(0, pulls.shape[1], LANES):
+                store(pulls, word, j, load(pulls, word, j) + ratio * load(piece_weights, piece, j))

@@ -1,0 +1,39 @@
+"""The one form in which models receive word counts."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from muselets.errors import MuseletsError
+
+MAX_COUNT = 2**24  # float32 holds whole numbers exactly up to here
+
+
+def checked_counts(counts: Any) -> sparse.csr_array:
+    """Any sparse or dense matrix as float32 CSR with sorted, distinct int32 columns and no stored zeros.
+
+    The result may share memory with `counts`, so it is never to be written to.
+    """
+    try:
+        matrix = counts if sparse.issparse(counts) else np.asarray(counts)
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise ValueError
+    except ValueError:
+        raise MuseletsError(
+            "Counts must be a matrix of numbers: a row per piece, a column per word."
+        ) from None
+    if matrix.dtype != np.float32:  # before duplicates are summed, which would overflow small integers
+        with np.errstate(over="ignore"):
+            matrix = matrix.astype(np.float32)
+    matrix = sparse.csr_array(matrix)
+    if not (matrix.has_canonical_format and matrix.data.all()):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    if matrix.nnz and not 0 < matrix.data.min() <= matrix.data.max() <= MAX_COUNT:
+        raise MuseletsError(f"Counts must be finite numbers from 0 to {MAX_COUNT:,}.")
+    index_type = np.int32 if matrix.nnz < 2**31 else np.int64
+    matrix.indices = np.ascontiguousarray(matrix.indices, dtype=index_type)
+    matrix.indptr = np.ascontiguousarray(matrix.indptr, dtype=index_type)
+    return matrix
