@@ -12,6 +12,7 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from muselets.checks import check_whole
 from muselets.errors import MuseletsError
 
 from .problem import Features, Problem, as_features
@@ -94,6 +95,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return sampled_shares(self._scores, columns, values, self.n_features_in_, self.mean_piece_, self.seed)
 
     def _fit_models(self, models: Sequence[Self], arguments: Sequence[tuple[Any, ...]]) -> None:
+        check_whole("seed", self.seed, 0, 2**32 - 1)
         self._check_parameters()
         small = []
         for model, given in zip(models, arguments, strict=True):
@@ -119,8 +121,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return features
 
 
-def check_numbers(name: str, values: Any, *, whole: bool = False, may_be_zero: bool = False) -> None:
-    """Refuse a setting unless it is a positive number, or a list of one or more."""
+def check_grid(name: str, values: Any, *, whole: bool = False, may_be_zero: bool = False) -> None:
+    """Refuse values to tune over, unless they are a positive number or a list of one or more."""
     numbers = np.atleast_1d(values)
     if not (
         numbers.size

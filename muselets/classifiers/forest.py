@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn import config_context
 
-from muselets.errors import MuseletsError
+from muselets.checks import check_choice, check_whole
 
-from .base import Classifier, check_numbers
+from .base import Classifier
 from .problem import Features, Problem
 from .workers import spread
 
@@ -73,9 +73,8 @@ class Forest(Classifier):
         self.seed = seed
 
     def _check_parameters(self) -> None:
-        check_numbers("trees", self.trees, whole=True)
-        if not isinstance(self.tune, bool):
-            raise MuseletsError(f"tune takes true or false, not {self.tune!r}.")
+        check_whole("trees", self.trees, 1)
+        check_choice("tune", self.tune, (False, True))
 
     def _fit(self, problem: Problem) -> None:
         width = problem.features.shape[1]

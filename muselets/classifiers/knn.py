@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from muselets.training.devices import choose_device
 
-from .base import Classifier, check_numbers
+from .base import Classifier, check_grid
 from .problem import Features, Problem
 from .products import inner_products
 
@@ -39,7 +39,7 @@ class KNN(Classifier):
         self.accelerator = accelerator
 
     def _check_parameters(self) -> None:
-        check_numbers("neighbours", self.neighbours, whole=True)
+        check_grid("neighbours", self.neighbours, whole=True)
 
     def _fit(self, problem: Problem) -> None:
         # Shuffled, so that where too many pieces tie, those that vote are not the first label's.

@@ -9,7 +9,7 @@ import torch
 
 from muselets.training.devices import choose_device
 
-from .base import Classifier, check_numbers
+from .base import Classifier, check_grid
 from .networks import Networks, forward
 from .problem import Features, Problem, standardiser
 from .workers import spread
@@ -52,8 +52,8 @@ class PCAMLP(Classifier):
 
     def _check_parameters(self) -> None:
         if self.hidden is not None:
-            check_numbers("hidden", self.hidden, whole=True)
-        check_numbers("decays", self.decays, may_be_zero=True)
+            check_grid("hidden", self.hidden, whole=True)
+        check_grid("decays", self.decays, may_be_zero=True)
 
     def _fit_together(self, models: Sequence[Self], problems: Sequence[Problem]) -> None:
         from .rounds import train

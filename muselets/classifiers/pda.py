@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from muselets.training.devices import choose_device
 
-from .base import check_numbers
+from .base import check_grid
 from .least_squares import SparseRegression
 from .leave_out import left_out_outputs
 from .linear import LinearClassifier
@@ -36,7 +36,7 @@ class PDA(LinearClassifier):
         self.accelerator = accelerator
 
     def _check_parameters(self) -> None:
-        check_numbers("penalties", self.penalties, may_be_zero=True)
+        check_grid("penalties", self.penalties, may_be_zero=True)
 
     def _fit(self, problem: Problem) -> None:
         device = choose_device(self.accelerator, problem.work)

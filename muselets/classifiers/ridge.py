@@ -7,7 +7,7 @@ import numpy as np
 
 from muselets.training.devices import choose_device
 
-from .base import check_numbers
+from .base import check_grid
 from .linear import LinearClassifier
 from .problem import Problem
 
@@ -38,7 +38,7 @@ class Ridge(LinearClassifier):
         self.accelerator = accelerator
 
     def _check_parameters(self) -> None:
-        check_numbers("penalties", self.penalties)
+        check_grid("penalties", self.penalties)
 
     def _fit(self, problem: Problem) -> None:
         import torch  # here, so that prediction does without it

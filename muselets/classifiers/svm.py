@@ -6,9 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from muselets.checks import check_number
 from muselets.training.devices import choose_device
 
-from .base import check_numbers
 from .least_squares import Solution, regression
 from .linear import LinearClassifier
 from .problem import Problem
@@ -31,7 +31,7 @@ class SVM(LinearClassifier):
         self.accelerator = accelerator
 
     def _check_parameters(self) -> None:
-        check_numbers("cost", self.cost)
+        check_number("cost", self.cost, 0)
 
     def _fit_together(self, models: Sequence[Self], problems: Sequence[Problem]) -> None:
         from .rounds import train
