@@ -18,6 +18,7 @@ _CODE_THAT_MAKES_ENTRIES = (
     "corpus/packing.py",
     "corpus/entry.py",
     "corpus/duplicates.py",
+    "corpus/table.py",
 )
 
 

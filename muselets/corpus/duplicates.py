@@ -24,8 +24,8 @@ _MAX_RHYTHMS_COMPARED = 32
 def signature(pitched: Notes) -> tuple[int, int]:
     """Digests of the pitches, which copies always share, and of the rhythm, which they mostly share."""
     starts = _attack_starts(pitched)
-    pitch = semitones(pitched.pitch - pitched.pitch.min())
-    struck = np.sort(np.cumsum(starts) << 32 | pitch)
+    pitch = semitones(pitched.pitch)
+    struck = np.sort((np.cumsum(starts) << 32) + pitch - pitch.min())
     distinct = struck[np.append(True, struck[1:] != struck[:-1])]
     return _digest(distinct), _digest(np.rint(np.diff(pitched.onset[starts]) * _GAP_GRID))
 

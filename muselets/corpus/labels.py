@@ -74,8 +74,12 @@ def match_tunes(name: str, rows: Sequence[Row], tunes: Sequence[str]) -> tuple[l
 def agreed_label(name: str, tune: str, rows: Sequence[Row]) -> tuple[str, list[Notice]]:
     """The label that a piece's rows give it. If they disagree, it gets none."""
     lines = {row.label: row.line for row in rows if row.label}
-    if len(lines) < 2:
-        return next(iter(lines), ""), []
+    if len(lines) == 1:
+        return next(iter(lines)), []
+    if not lines:
+        return "", [
+            Notice("row with no label", name, f"row {row.line} has no label") for row in rows if row.line
+        ]
     claims = ", ".join(f"'{label}' in row {line}" for label, line in lines.items())
     return "", [
         Notice("conflicting labels", name, f"{f'tune {tune} ' if tune else ''}left unlabelled: {claims}")
@@ -84,7 +88,7 @@ def agreed_label(name: str, tune: str, rows: Sequence[Row]) -> tuple[str, list[N
 
 def check_classes(classes: Iterable[object], rows: RowsByFile) -> set[str]:
     """The wanted labels as text, each known to exist."""
-    wanted = {tidy(str(label)) for label in ([classes] if isinstance(classes, str) else classes)}
+    wanted = {tidy(str(label)) for label in ([classes] if isinstance(classes, str | int) else classes)}
     known = sorted({row.label for its_rows in rows.values() for row in its_rows} - {""})
     if unknown := sorted(wanted.difference(known)):
         more = f" and {len(known) - _MAX_LABELS_SHOWN:,} more" if len(known) > _MAX_LABELS_SHOWN else ""

@@ -66,7 +66,8 @@ def load_corpus(
     sub-folders. `classes` keeps only those labels, and `listed_only` only what a table lists.
     `on_progress` is called with the number of files done and their total.
     """
-    plan = _plan(path, labels, listed_only)
+    cache = Cache(cache_dir)
+    plan = _plan(path, labels, listed_only, cache)
     wanted = check_classes(classes, plan.rows) if classes else None
 
     def keep(labels: list[str]) -> bool:
@@ -77,7 +78,7 @@ def load_corpus(
     by_source: list[list[_Member]] = [[] for _ in sources]
     report = on_progress or (lambda done, total: None)
     report(0, len(sources))
-    with closing(read_entries(sources, Cache(cache_dir))) as entries:
+    with closing(read_entries(sources, cache)) as entries:
         for done, (number, entry) in enumerate(entries, start=1):
             by_source[number] = _members(sources[number].name, entry, store, plan, keep)
             report(done, len(sources))
@@ -105,7 +106,7 @@ def fingerprint(path: AnyPath | None = None, *, labels: AnyPath | None = None) -
     return digest.hexdigest()[:32]
 
 
-def _plan(path: AnyPath | None, labels: AnyPath | None, listed_only: bool) -> _Plan:
+def _plan(path: AnyPath | None, labels: AnyPath | None, listed_only: bool, cache: Cache) -> _Plan:
     if path is None:
         if labels is not None:
             raise MuseletsError("data.labels needs data.path, the folder that its paths start from")
@@ -117,14 +118,14 @@ def _plan(path: AnyPath | None, labels: AnyPath | None, listed_only: bool) -> _P
         loose = [name for name in names if "/" not in name]
         notices = [Notice("file with no label", name, "not in a sub-folder") for name in loose]
         return _Plan(root, sources, folder_rows(names), skipped, notices if len(loose) < len(names) else [])
-    rows = read_table(table)
-    matched, notices = match_files(rows, names, root)
+    rows, notices = read_table(table, cache)
+    matched, mismatches = match_files(rows, names, root)
     if listed_only and not matched:
         raise MuseletsError(
             f"label table {table}: no row matches a score file. "
             f"It has paths such as '{rows[0].path}', and {root} has '{names[0]}'"
         )
-    return _Plan(root, sources, matched, skipped, notices)
+    return _Plan(root, sources, matched, skipped, notices + mismatches)
 
 
 def _members(

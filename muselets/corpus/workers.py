@@ -19,6 +19,7 @@ from muselets.errors import MuseletsError
 
 _READY = b"muselets worker ready"
 _SERVE = "from muselets.corpus.workers import serve; serve()"
+_CANNOT_START = "cannot start a process to read scores"
 
 
 class Workers:
@@ -68,7 +69,8 @@ class Workers:
                     results.append(pickle.load(process.stdout))
             except (OSError, EOFError, pickle.UnpicklingError):
                 results.append(None)  # answers come in order, so the first one missing is the culprit
-                _reap(process)
+                process.kill()
+                process.wait()
         return list(zip(batch, results, strict=False))
 
     def _own_process(self) -> subprocess.Popen | None:
@@ -77,15 +79,15 @@ class Workers:
             if self._closed:
                 return None
             process = self._processes.get(threading.get_ident())
-            if process and process.returncode is None:
+            if process and process.poll() is None:
                 return process
+            if process:
+                _reap(process)
             process = self._processes[threading.get_ident()] = _start()
         assert process.stdout
         # Look for the mark at the end of a line, past whatever a site's start-up code prints.
         if not any(line.rstrip().endswith(_READY) for line in process.stdout) and not self._closed:
-            raise MuseletsError(
-                f"cannot start a process to read scores: {sys.executable} -c '{_SERVE}' fails"
-            )
+            raise MuseletsError(f"{_CANNOT_START}: {sys.executable} -c '{_SERVE}' fails")
         return process
 
 
@@ -106,14 +108,17 @@ def serve() -> None:
 
 def _start() -> subprocess.Popen:
     one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", _SERVE],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        start_new_session=True,  # Ctrl-C goes to the parent alone, which then stops its workers
-    )
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _SERVE],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            start_new_session=True,  # Ctrl-C goes to the parent alone, which then stops its workers
+        )
+    except OSError as error:
+        raise MuseletsError(f"{_CANNOT_START}: {error}") from error
 
 
 def _reap(process: subprocess.Popen) -> None:
