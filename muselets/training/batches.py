@@ -1,0 +1,41 @@
+"""Sparse counts as Lightning's training data."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+from scipy import sparse
+
+
+class Pieces:
+    """The training pieces, or one process's shard of them.
+
+    It yields itself as the only batch, so that one step is a whole round. Models that train on minibatches
+    override `__iter__` and `__len__`, and take the number of steps from `total`, which all processes share.
+    """
+
+    def __init__(self, counts: sparse.csr_array) -> None:
+        self.counts = counts
+        self.total = counts.shape[0]  # pieces in all shards
+        self.rows = slice(None)  # which of them are here
+
+    def shard(self, rank: int, processes: int) -> Self:
+        """Every `processes`-th piece. Unlike torch's distributed sampler, this never repeats one."""
+        shard = copy.copy(self)
+        shard.rows = slice(rank, None, processes)
+        shard.counts = self.counts[shard.rows]
+        return shard
+
+    def __iter__(self) -> Iterator[Any]:
+        yield self
+
+    def __len__(self) -> int:
+        return 1
+
+
+def torch_csr(starts: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, width: int) -> torch.Tensor:
+    """A sparse CSR tensor on the device of its parts, without the checks that would stall a GPU."""
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    return torch.sparse_csr_tensor(starts, columns, values, (len(starts) - 1, width), check_invariants=False)
