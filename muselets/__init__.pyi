@@ -17,6 +17,7 @@ from .pipeline.evidence import explain as explain
 from .pipeline.model import MusicModel as MusicModel
 from .readers import read as read
 from .score import Piece as Piece
+from .topics.key_lda import KeyLDA as KeyLDA
 from .topics.lda import LDA as LDA
 from .words.measure import MeasureWords as MeasureWords
 from .words.muselets import MuseletWords as MuseletWords

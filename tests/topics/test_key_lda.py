@@ -1,0 +1,186 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from scipy.special import gammaln, psi, softmax
+from sklearn.base import clone
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from muselets import KeyLDA, MuseletsError
+from muselets.score.key import KRUMHANSL_KESSLER, Key, all_keys
+from muselets.topics.key_lda.inference import degree_counts, expect, rotated, weighed
+from muselets.topics.key_lda.rounds import KeyRounds
+from muselets.training import snapshots
+from muselets.training.monitor import Monitor
+from tests.pieces import melody, piece_of
+
+PROFILES = (
+    np.array([[22, 1, 12, 1, 16, 10, 1, 20, 1, 8, 1, 7], [22, 1, 11, 16, 1, 10, 1, 20, 7, 2, 3, 6]]) / 100
+)
+C_MAJOR = "C4 E4 G4 C5 F4 A4 C5 F4 G4 B4 D5 G4 E4 D4 B3 C4"
+
+
+def planted(pieces=96, bars=24, notes=5, seed=0):
+    """Pieces in every key whose middle third is a fifth higher, and the key of each bar."""
+    rng = np.random.default_rng(seed)
+    keys = np.tile(np.arange(pieces)[:, None] % 24, bars)
+    middle = keys[:, bars // 3 : 2 * bars // 3]
+    middle[:] = middle // 12 * 12 + (middle + 7) % 12
+    return sparse.csr_array(rng.multinomial(notes, all_keys(PROFILES)[keys]).reshape(pieces, -1)), keys
+
+
+@pytest.fixture(scope="module")
+def model():
+    return KeyLDA().fit(planted()[0])
+
+
+def test_observe_counts_pitched_notes_by_bar_and_pitch_class():
+    rows = [(0, 1, 60), (1, 1, 72), (2, 1, 61.5), (3, 0, 65), (3, 1, 40), (8, 1, 71)]
+    piece = piece_of(rows, grace=[0, 0, 0, 1, 0, 0], unpitched=[0, 0, 0, 0, 1, 0])
+    notes = KeyLDA.observe([piece, melody("D4")])
+    assert dict(notes.todok().items()) == {(0, 0): 2, (0, 2): 1, (0, 35): 1, (1, 2): 1}
+
+
+def test_e_step_and_bound_follow_the_formulas():
+    rng = np.random.default_rng(0)
+    x, log_keys, alpha = rng.poisson(0.5, (7, 12)).astype(float), np.log(all_keys(PROFILES)), 0.1
+    gamma = np.ones(24)
+    for _ in range(3):
+        phi = softmax(psi(gamma) + x @ log_keys.T, axis=1)
+        gamma = alpha + phi.sum(axis=0)
+    log_theta = psi(gamma) - psi(gamma.sum())
+    bound = np.sum(phi * (log_theta + x @ log_keys.T - np.log(phi))) + np.sum((alpha - gamma) * log_theta)
+    bound += gammaln(24 * alpha) - 24 * gammaln(alpha) - gammaln(gamma.sum()) + gammaln(gamma).sum()
+
+    with_empty_bar = torch.from_numpy(np.insert(x, 2, 0, axis=0)[None])
+    found = expect(with_empty_bar, torch.from_numpy(log_keys), alpha, 3)
+    np.testing.assert_allclose(found.gamma[0], gamma)
+    np.testing.assert_allclose(found.phi[0], np.insert(phi, 2, 0, axis=0), atol=1e-12)
+    assert float(found.bound) == pytest.approx(bound)
+
+
+def test_m_step_adds_up_the_rotations():
+    counts = np.random.default_rng(0).random((24, 12))
+    wanted = [[sum(counts[12 * m + t, (j + t) % 12] for t in range(12)) for j in range(12)] for m in range(2)]
+    np.testing.assert_allclose(degree_counts(torch.from_numpy(counts)), wanted)
+    np.testing.assert_array_equal(rotated(torch.from_numpy(PROFILES)), all_keys(PROFILES))
+
+
+def test_only_busy_bars_are_scaled_down():
+    assert weighed(torch.tensor([[8.0, 2.0], [1.0, 2.0], [0.0, 0.0]]), 5).tolist() == [[4, 1], [1, 2], [0, 0]]
+
+
+def test_recovers_planted_profiles_and_keys(model):
+    notes, keys = planted(seed=1)
+    start = KRUMHANSL_KESSLER / KRUMHANSL_KESSLER.sum(axis=1, keepdims=True)
+    assert np.abs(model.profiles_ - PROFILES).max() < 0.025 < np.abs(start - PROFILES).max() / 2
+    np.testing.assert_array_equal(model.components_, all_keys(model.profiles_))
+    assert np.mean(model.keys(notes) == keys[:, 0]) > 0.95
+    assert np.mean(np.array(model.bar_keys(notes)) == keys) > 0.75  # the home key alone gives two thirds
+
+
+def test_the_ends_of_a_piece_outvote_a_longer_middle(model):
+    home, away = np.round(all_keys(PROFILES)[[0, 6]] * 20)
+    notes = np.concatenate([home] * 4 + [away] * 12 + [home] * 4)[None]
+    assert (model.transform(notes).argmax(), model.keys(notes)[0]) == (6, 0)
+
+
+@pytest.mark.parametrize("shift", [0, 1, 6, 11])
+def test_keys_follow_transposition_and_ignore_spelling(model, shift):
+    piece = melody(C_MAJOR)  # its letters stay those of C major
+    moved = dataclasses.replace(
+        piece, notes=dataclasses.replace(piece.notes, pitch=piece.notes.pitch + shift)
+    )
+    assert Key.numbered(model.keys([moved])[0]) == Key(shift, False)
+
+
+def test_empty_bars_and_pieces_have_no_key(model):
+    drums = piece_of([(0, 1, 40)], unpitched=[True])
+    gap = melody("C4 E4 G4 C5 r:4 C4 G4 E4 C4:5")
+    assert [keys.tolist() for keys in model.bar_keys([gap, drums])] == [[0, -1, 0, -1], [-1]]
+    assert model.keys([gap, drums]).tolist() == [0, -1]
+    np.testing.assert_allclose(model.transform([drums]), 1 / 24)
+    np.testing.assert_allclose(model.bar_posteriors(gap).sum(axis=1), [1, 0, 1, 0], atol=1e-6)
+    for row in (KeyLDA.observe([gap]), KeyLDA.observe([gap])[0]):
+        np.testing.assert_array_equal(model.bar_posteriors(row), model.bar_posteriors(gap)[:3])
+
+
+def test_a_piece_does_not_depend_on_its_company_or_the_width(model, monkeypatch):
+    monkeypatch.setattr("muselets.topics.key_lda.bars._BARS_PER_BATCH", 50)
+    notes = planted(pieces=9)[0].toarray()
+    for row in range(9):
+        notes[row, 25 * row + 7 :] = 0
+    alone = [model.transform(notes[[row], : 25 * row + 7])[0] for row in range(9)]
+    np.testing.assert_allclose(model.transform(notes), alone, atol=1e-5)
+
+
+def test_one_piece_is_enough():
+    assert KeyLDA().fit([melody(C_MAJOR)]).keys([melody(C_MAJOR)]).tolist() == [0]
+
+
+def test_perplexity_lies_between_the_true_profiles_and_guessing(model):
+    floor = np.exp(-np.sum(PROFILES * np.log(PROFILES)) / 2)
+    assert floor < model.perplexity(planted(seed=1)[0]) < 1.15 * floor
+    flat = clone(model)
+    flat.components_ = np.full((24, 12), 1 / 12)
+    assert flat.perplexity(planted(notes=1)[0]) == pytest.approx(12, rel=1e-5)
+
+
+def test_monitor_sees_a_rising_bound_and_changes_nothing(model, tmp_path):
+    heldout, seen = planted(pieces=8, bars=30, seed=2)[0], []
+    monitor = Monitor(tmp_path, heldout, lambda _, figures: seen.append(figures))
+    watched = KeyLDA().fit(planted()[0], monitor=monitor)
+    np.testing.assert_array_equal(watched.profiles_, model.profiles_)
+    assert len(seen) == model.n_rounds_ < model.max_rounds
+    assert np.all(np.diff([figures["bound"] for figures in seen]) > 0)
+    logged = EventAccumulator(str(tmp_path)).Reload().Scalars("perplexity")
+    assert logged[-1].value == pytest.approx(model.perplexity(heldout))
+
+
+def test_resumes_to_the_same_profiles(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "SECONDS_APART", 0)
+    monkeypatch.setattr(snapshots, "_TRAINING_PER_SAVE", 0)
+    path, rounds = tmp_path / "fit", []
+
+    def interrupt(number, _):
+        if number == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        KeyLDA().fit(planted()[0], monitor=Monitor(on_round=interrupt, snapshot=path))
+    resumed = KeyLDA().fit(
+        planted()[0], monitor=Monitor(on_round=lambda n, _: rounds.append(n), snapshot=path)
+    )
+    assert rounds[0] == 4
+    np.testing.assert_array_equal(resumed.profiles_, model.profiles_)
+
+
+@pytest.mark.parametrize(
+    ("settings", "notes", "cause"),
+    [
+        ({"alpha": 0}, [[1]], "alpha"),
+        ({"bar_notes": -1}, [[1]], "bar_notes"),
+        ({}, [[0, 0]], "No piece has any pitched note"),
+        ({}, [[-1]], "finite numbers"),
+        ({}, ["song.krn"], "matrix"),
+    ],
+)
+def test_bad_input_is_refused(settings, notes, cause):
+    with pytest.raises(MuseletsError, match=cause):
+        KeyLDA(**settings).fit(notes)
+
+
+def test_a_round_stays_on_its_device_and_never_waits_for_it():
+    # Meta tensors have no values, so reading one on the host or mixing in a CPU tensor fails.
+    module = KeyRounds(planted()[0], KeyLDA().get_params()).to("meta")
+    module.on_train_start()
+    assert module.round().is_meta and module.profiles.is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_agrees_with_the_cpu(model):
+    on_gpu = KeyLDA(accelerator="gpu").fit(planted()[0])
+    assert on_gpu.device_ == "cuda"
+    np.testing.assert_allclose(on_gpu.profiles_, model.profiles_, atol=5e-4)
