@@ -30,7 +30,9 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> I
     if threads <= 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_this_thread, "cores", cores // threads))
+    pool = ThreadPoolExecutor(
+        threads, initializer=setattr, initargs=(_this_thread, "cores", cores // threads)
+    )
     try:
         yield from pool.map(function, items)
     finally:

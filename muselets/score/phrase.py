@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from muselets.score.spelling import Pitch
+import numpy as np
+
+from muselets.score.key import estimate_key
+from muselets.score.lines import chord_numbers
+from muselets.score.piece import Piece
+from muselets.score.spelling import Pitch, pitches_of
+
+# Note values in quarter notes, plain, dotted and triplet, to which played lengths are rounded.
+_NOTE_VALUES = [
+    Fraction(2) ** power * kind for power in range(-4, 5) for kind in (1, Fraction(3, 2), Fraction(4, 3))
+]
 
 
 class Event(NamedTuple):
@@ -32,3 +42,24 @@ class Phrase:
         if len(event.pitches) > 1:
             names = f"[{names}]"
         return f"{names}({value})" if self.has_rhythm else names
+
+
+def phrase_in(piece: Piece, rows: np.ndarray) -> Phrase:
+    """Some notes of a piece, in order, as chords that each last until the next."""
+    notes = piece.notes[rows]
+    if not len(notes):
+        return Phrase(())
+    pitches = pitches_of(notes, estimate_key(piece.notes))
+    starts = np.flatnonzero(np.diff(chord_numbers(notes), prepend=-1))
+    lengths = np.append(np.diff(notes.onset[starts]), notes.duration[starts[-1] :].max())
+    chords = zip(starts, [*starts[1:], len(notes)], lengths.tolist(), strict=True)
+    return Phrase(
+        tuple(Event(tuple(sorted(set(pitches[a:b]))), _note_value(length)) for a, b, length in chords)
+    )
+
+
+def _note_value(quarters: float) -> Fraction:
+    exact = Fraction(quarters).limit_denominator(16)
+    if exact and abs(exact - quarters) < 1e-6:
+        return exact
+    return min(_NOTE_VALUES, key=lambda value: abs(value - quarters))

@@ -119,3 +119,7 @@ class Piece:
     title: str = ""
     tune: str = ""  # tells apart the pieces of one file: an ABC tune's X: number
     warnings: tuple[str, ...] = ()  # faults in the file that the reader worked around
+
+    def part_name(self, part: int) -> str:
+        """A part as users know it, numbered from 1. A negative index stands for all parts."""
+        return "all" if part < 0 else f"{part + 1} {self.parts[part]}".rstrip()

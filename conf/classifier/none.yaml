@@ -1,0 +1,2 @@
+# Topics only.
+{}

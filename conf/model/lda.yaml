@@ -1,0 +1,10 @@
+_target_: muselets.LDA
+k: ${k}
+alpha: null # null is learned
+eta: null
+inference: vem # cvb0, gibbs or online
+max_rounds: null # null is the method's own limit
+seed: ${seed}
+accelerator: ${trainer.accelerator}
+devices: ${trainer.devices}
+num_nodes: ${trainer.num_nodes}

@@ -1,0 +1,2 @@
+# No topics: classifiers take weighted word counts.
+{}

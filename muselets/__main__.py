@@ -1,0 +1,3 @@
+from muselets.commands.main import main
+
+main()

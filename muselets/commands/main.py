@@ -1,0 +1,41 @@
+"""The `muselets` entry point. It imports nothing heavy, so help and mistakes are answered at once."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+from muselets.commands.failure import EXPECTED, one_line
+from muselets.commands.usage import COMMANDS, command_help, overview
+from muselets.errors import MuseletsError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a sharp sign still gets the table
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        _dispatch(command, rest)
+    except EXPECTED as error:
+        sys.exit(f"Error: {one_line(error)}")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
+
+
+def _dispatch(command: str, arguments: list[str]) -> None:
+    if command in ("-h", "--help", "help"):
+        print(overview())
+    elif command == "--version":
+        from importlib.metadata import version
+
+        print(version("muselets"))
+    elif command not in COMMANDS:
+        raise MuseletsError(f"there is no command '{command}'. Choose from {', '.join(COMMANDS)}")
+    elif {"-h", "--help"} & set(arguments):
+        print(command_help(command))
+    else:
+        from muselets.commands.launch import launch
+
+        launch(command, arguments)

@@ -1,0 +1,71 @@
+"""Tables, sentences and progress bars. Titles and labels are shown as text, never as markup or escapes."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+_WIDTH_IN_A_FILE = 120
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in str(text)), style)
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+        if not self._console.is_terminal:
+            self._console.width = max(self._console.width, _WIDTH_IN_A_FILE)
+        self._bars: Progress | None = None
+        self._stages: dict[str, TaskID] = {}
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        """Show a bar for the stage. Without a total it counts rounds; with a total of 1, nothing."""
+        if self._bars is None:
+            columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}")
+            self._bars = Progress(
+                *columns,
+                TimeElapsedColumn(),
+                console=Console(stderr=True),
+                refresh_per_second=5,
+                redirect_stdout=False,
+            )
+            self._bars.start()
+        if stage not in self._stages:
+            self._stages[stage] = self._bars.add_task(stage, total=total, count="")
+        self._bars.update(self._stages[stage], completed=done, total=total)
+        if done and total != 1:
+            self._bars.update(
+                self._stages[stage], count=f"{done:,}/{total:,}" if total else f"round {done:,}"
+            )
+
+    def end_progress(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+        self._bars, self._stages = None, {}
+
+    def say(self, sentence: str, is_warning: bool = False) -> None:
+        self.end_progress()
+        self._console.print(plain(sentence, "yellow" if is_warning else ""), soft_wrap=True)
+
+    def table(
+        self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]], spaced: bool = False
+    ) -> None:
+        self.end_progress()
+        table = Table(
+            title=plain(title, "bold"),
+            title_justify="left",
+            box=box.SIMPLE_HEAD,
+            leading=int(spaced),
+            pad_edge=False,
+        )
+        for name in header:
+            table.add_column(plain(name), overflow="fold")
+        for row in rows:
+            table.add_row(*map(plain, row))
+        self._console.print()
+        self._console.print(table)

@@ -1,0 +1,89 @@
+"""`muselets train`: read a corpus, fit topics, cross-validate classifiers, save a checkpoint and a report."""
+
+from functools import partial
+from pathlib import Path
+
+from muselets.commands.build import build_model
+from muselets.commands.folder import check_writable, unique_name
+from muselets.commands.key_tables import write_keys
+from muselets.commands.run import Run
+from muselets.commands.study_files import study_metrics, write_study_tables
+from muselets.commands.study_screen import show_study
+from muselets.commands.tensorboard import log_summary
+from muselets.corpus import Corpus, load_corpus
+from muselets.errors import MuseletsError
+from muselets.evaluation.findings import study_findings
+from muselets.evaluation.folds import CrossValidation
+from muselets.evaluation.profile_grid import check_grid, profile_grid
+from muselets.evaluation.sentences import corpus_findings
+from muselets.evaluation.study import Study, run_study
+from muselets.evaluation.watcher import Watcher
+from muselets.pipeline.checkpoint import save
+
+
+def execute(run: Run) -> float | None:
+    """Returns what a sweeper should minimise: the best balanced error rate, or else the perplexity."""
+    settings = run.settings
+    model, cv = build_model(settings), CrossValidation(**settings["cv"])
+    if model.topics is None and not model.named_classifiers:
+        raise MuseletsError(
+            "model=none with classifier=none leaves nothing to fit. For words alone, see `muselets analyze`"
+        )
+    if settings["grid"]:
+        check_grid(model, **settings["grid"])
+    checkpoint = _checkpoint_path(run)
+
+    corpus, second = run.read_corpus(), _second_corpus(run)
+    metrics = {"corpus": run.write_corpus_tables(corpus)}
+    if second is not None:
+        metrics["test_corpus"] = run.write_corpus_tables(second, "test_")
+    for finding in corpus_findings(corpus):
+        run.terminal.say(*finding)
+
+    snapshot = checkpoint.with_suffix(".unfinished.ckpt")
+    notice = partial(run.terminal.say, is_warning=True)
+    watcher = Watcher(run.terminal.progress, notice, run.folder / "tensorboard", snapshot)
+    study = run_study(corpus, model, cv=cv, second=second, seed=settings["seed"], watcher=watcher)
+    save(study.model, checkpoint)
+
+    grid = None
+    if settings["grid"] and study.validation:
+        grid = profile_grid(corpus, model, study.folds, watcher=watcher, **settings["grid"])
+    write_study_tables(run, study, grid)
+    show_study(run.terminal, study, grid)
+    if study.encoded.encoder.reads_notes:
+        metrics["keys"] = write_keys(run, corpus, study.encoded)
+    for finding in study_findings(study):
+        run.terminal.say(*finding)
+    metrics |= study_metrics(study, grid)
+    log_summary(run, metrics)
+    device, processes = _where_fitted(study)
+    run.terminal.say(f"Ran on the {'GPU' if device == 'cuda' else 'CPU'}. Checkpoint: {checkpoint}")
+    run.finish(metrics | {"checkpoint": str(checkpoint.absolute())}, device, processes)
+    if study.validation:
+        return 1 - study.validation.classifiers[study.validation.best].scores.balanced_accuracy
+    return study.heldout.perplexity if study.heldout else None
+
+
+def _checkpoint_path(run: Run) -> Path:
+    folder = Path(run.settings["checkpoint_dir"]).expanduser()
+    check_writable(folder, "checkpoint_dir")
+    model = run.settings["model"]
+    about = model.get("_target_", "no_topics").rpartition(".")[2].lower() + f"_k{model.get('k')}" * (
+        "k" in model
+    )
+    return folder / f"{unique_name()}_{about}.ckpt"
+
+
+def _second_corpus(run: Run) -> Corpus | None:
+    if not (path := run.settings["data"]["test_path"]):
+        return None
+    progress = partial(run.terminal.progress, "Reading the second corpus")
+    return load_corpus(path, cache_dir=run.settings["cache_dir"], on_progress=progress)
+
+
+def _where_fitted(study: Study) -> tuple[str, int]:
+    topics = study.model.encoder_.topics
+    devices = {getattr(step, "device_", "cpu") for step in (topics, *study.model.classifiers_.values())}
+    processes = getattr(topics, "devices", 1) * getattr(topics, "num_nodes", 1)
+    return "cuda" if "cuda" in devices else "cpu", processes

@@ -1,0 +1,92 @@
+"""What `--help` says."""
+
+COMMANDS = {
+    "train": "Read a corpus, fit topics, cross-validate classifiers, save a checkpoint and a report",
+    "select_k": "Compare numbers of topics",
+    "analyze": "Study the dictionary itself: frequent words, Zipf's law, entropy classes",
+    "predict": "Label new pieces, and say which bars show it",
+    "search": "Find a phrase in any key, or similar pieces",
+}
+
+_WORDS = "  words=           pitch_class, measure, ngram, muselets, remi, style"
+
+_DETAILS = {
+    "train": f"""\
+Examples:
+  muselets train model=lda k=10                      the demo corpus
+  muselets train data.path="scores/Dvořák, A."       labels from labels.csv or sub-folders
+  muselets train data.path=scores experiment=attribution
+  muselets train -m model=lda k=5,10,20              a sweep, ending with one table
+In a checkout, `python train.py ...` is `muselets train ...`.
+
+Settings (default first):
+{_WORDS}
+  model=           lda, prodlda, key_lda, none
+  model.inference= vem, cvb0, gibbs, online
+  k=10 seed=0
+  classifier=      paper (the next five), knn, svm, forest, pca_mlp, pda, ridge, profile, none
+  cv.folds=10 cv.repeats=3 cv.grouped=true
+  experiment=      genres, musicians, profiles, attribution
+  data.test_path=  a second corpus to score
+  trainer.accelerator=auto trainer.devices=1
+  resume=          the unfinished checkpoint of an interrupted run""",
+    "select_k": f"""\
+Examples:
+  muselets select_k data.path=scores
+  muselets select_k data.path=scores k_values=[2,4,8,16] words=ngram
+
+Settings (default first):
+{_WORDS}
+  model=           lda, prodlda
+  k_values=        the numbers of topics to compare""",
+    "analyze": f"""\
+Examples:
+  muselets analyze data.path=scores
+  muselets analyze data.path=scores words=ngram words.n=4
+
+Settings (default first):
+{_WORDS}""",
+    "predict": """\
+Examples:
+  muselets predict checkpoint=checkpoints/NAME.ckpt data.path=song.mxl
+  muselets predict checkpoint=checkpoints/NAME.ckpt data.path=new_scores classifier=svm
+
+Settings:
+  checkpoint=      a file that `muselets train` wrote
+  classifier=      one of the checkpoint's; its best by default
+  passages=3       telling passages per label; 0 skips them""",
+    "search": """\
+Examples:
+  muselets search data.path=scores query="E4 E4 F4 G4"
+  muselets search data.path=scores query="EEFG GFED|"
+  muselets search data.path=scores like=song.mid
+
+Settings:
+  query=           note names or ABC
+  like=            a score, to rank pieces by their likeness to it""",
+}
+
+_SHARED = """\
+For every command:
+  data.path=       a score or a folder (MusicXML, MIDI, kern, ABC); the demo corpus if unset
+  data.labels=     a label table kept elsewhere
+  data.classes=    keep only these labels, as in [Bach,Haydn]
+  output_dir=      a new dated folder under outputs/ if unset
+  cache_dir=       your cache folder if unset
+  report=false     skip report.html
+  -m               sweep over comma-separated values
+  --cfg job        list every setting"""
+
+
+def overview() -> str:
+    commands = "\n".join(f"  {name:<10}{job}" for name, job in COMMANDS.items())
+    return (
+        f"muselets reads music as text.\n\nUsage: muselets COMMAND [key=value ...]\n\n{commands}\n\n"
+        "Examples:\n  muselets train model=lda k=10\n  muselets train data.path=scores\n"
+        "  muselets predict --help"
+    )
+
+
+def command_help(command: str) -> str:
+    usage = f"Usage: muselets {command} [key=value ...]"
+    return "\n\n".join([f"{COMMANDS[command]}.", usage, _DETAILS[command], _SHARED])

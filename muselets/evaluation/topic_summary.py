@@ -1,0 +1,130 @@
+"""What each topic holds, and what it tracks: the label, the key, the length, or one piece."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+
+from muselets.corpus import Corpus
+from muselets.pipeline.encoder import Encoded
+from muselets.score.key import Key
+from muselets.score.phrase import Event, Phrase
+from muselets.score.spelling import Pitch
+
+TOP_WORDS = 10
+TYPICAL_PIECES = 5
+# A topic tracks whatever explains at least this share of its variance over pieces.
+NOTABLE = 0.15
+DOMINATED = 0.5
+# Sievert and Shirley's relevance: this much weight on a word's probability, the rest on its lift.
+_RELEVANCE = 0.4
+
+
+class TopicWord(NamedTuple):
+    name: str
+    phrase: Phrase
+    probability: float
+
+
+@dataclass(frozen=True, eq=False)
+class TopicSummary:
+    number: int  # from 1, as in every table
+    name: str  # "Topic 3", or a key
+    share: float  # the mean over pieces
+    probable: list[TopicWord]
+    distinctive: list[TopicWord]
+    typical: list[int]  # rows of the corpus
+    label: str  # the label in which it stands out most; "" without labels
+    key: str  # likewise
+    by_label: float | None  # shares of its variance over pieces that each explains, beyond chance
+    by_key: float
+    by_length: float  # the square of `length_correlation`
+    length_correlation: float  # of its share with the rank of the number of bars
+    top_piece: int  # the row that supplies most of its words
+    top_piece_share: float
+
+    @property
+    def tracks(self) -> str:
+        """One of "one piece", "label", "key" and "length", or "" for none of them."""
+        if self.top_piece_share > DOMINATED:
+            return "one piece"
+        explained = {"label": self.by_label or 0.0, "key": self.by_key, "length": self.by_length}
+        strongest = max(explained, key=explained.__getitem__)
+        return strongest if explained[strongest] >= NOTABLE else ""
+
+
+def summarise_topics(encoded: Encoded, corpus: Corpus) -> list[TopicSummary]:
+    topics, mixtures = encoded.encoder.topics, encoded.mixtures
+    if topics is None or mixtures is None:
+        return []
+    lengths = encoded.fitted_on.sum(axis=1, dtype=np.float64)
+    overall = (lengths @ mixtures) @ topics.topic_words_ / lengths.sum()
+    # A very short piece has an extreme mixture by chance, so it needs more to count as typical.
+    reliability = lengths / (lengths + np.median(lengths) / 4 + 1e-9)
+    labels, length_ranks = np.array(corpus.labels), rankdata(corpus.bar_counts)
+    labelled = labels != ""
+    names, label = np.unique(labels[labelled], return_inverse=True)
+    keys, key = np.unique(corpus.keys, return_inverse=True)
+
+    summaries = []
+    for index, (words, shares) in enumerate(zip(topics.topic_words_, mixtures.T, strict=True)):
+        top_label, by_label = _explained(shares[labelled], label) if len(names) > 1 else (None, None)
+        top_key, by_key = _explained(shares, key)
+        correlation, supplied = _correlation(shares, length_ranks), shares * lengths
+        summaries.append(
+            TopicSummary(
+                number=index + 1,
+                name=str(Key.numbered(index)) if encoded.notes is not None else f"Topic {index + 1}",
+                share=float(shares.mean()),
+                probable=_top_words(encoded, words, words),
+                distinctive=_top_words(
+                    encoded, words, words / np.maximum(overall, 1e-30) ** (1 - _RELEVANCE)
+                ),
+                typical=largest(shares * reliability, TYPICAL_PIECES),
+                label="" if top_label is None else str(names[top_label]),
+                key=str(Key.numbered(keys[top_key])),
+                by_label=by_label,
+                by_key=by_key,
+                by_length=correlation**2,
+                length_correlation=correlation,
+                top_piece=int(supplied.argmax()),
+                top_piece_share=float(supplied.max() / max(supplied.sum(), 1e-30)),
+            )
+        )
+    return summaries
+
+
+def topic_word(encoded: Encoded, column: int) -> tuple[str, Phrase]:
+    """The name and notes of a column of the topics: a word, or for a model of keys a pitch class."""
+    if encoded.notes is None:
+        return encoded.encoder.words.name(column), encoded.encoder.words.phrase(column)
+    pitch = Pitch.spelled(60 + column)
+    return pitch.name, Phrase((Event((pitch,)),), has_rhythm=False)
+
+
+def _top_words(encoded: Encoded, probabilities: np.ndarray, ranking: np.ndarray) -> list[TopicWord]:
+    return [
+        TopicWord(*topic_word(encoded, at), float(probabilities[at])) for at in largest(ranking, TOP_WORDS)
+    ]
+
+
+def largest(values: np.ndarray, count: int) -> list[int]:
+    count = min(count, len(values))
+    candidates = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return candidates[np.argsort(-values[candidates], kind="stable")[:count]].tolist()
+
+
+def _explained(shares: np.ndarray, category: np.ndarray) -> tuple[int, float]:
+    """The category that stands out most, and epsilon squared: eta squared less what chance would give."""
+    sizes = np.bincount(category)
+    means = np.bincount(category, shares) / sizes
+    top = int(np.argmax((means - shares.mean()) * np.sqrt(sizes)))
+    if len(shares) <= len(sizes) or shares.var() < 1e-18:
+        return top, 0.0
+    within = np.sum((shares - means[category]) ** 2) / (len(shares) - len(sizes))
+    return top, float(max(0, 1 - within / shares.var(ddof=1)))
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
