@@ -26,7 +26,7 @@ class Run(NamedTuple):
     pieces: int
     skipped: int
     main_megabytes: float
-    worker_megabytes: float  # of the largest worker
+    worker_megabytes: float  # of the largest worker; Linux counts at least what its parent held at its start
 
 
 def load(folder: Path, cache_dir: str) -> Run:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,7 @@ class Corpus:
         """The pieces at these indices, or under this mask. `skipped` and `notices` stay whole."""
         pieces = self.pieces.take(rows)
         chosen = np.arange(len(self))[np.asarray(rows)].tolist() if len(pieces) else []
-        columns = {}
+        columns: dict[str, Any] = {}
         for field in fields(self):
             if field.name not in ("root", "pieces", "skipped", "notices"):
                 column = getattr(self, field.name)

@@ -5,6 +5,7 @@ Each of four collections is put in order of file name and tune, and 100 pieces a
 
 import importlib.util
 import re
+import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -83,7 +84,9 @@ def _tunes(books: Iterable[Path]) -> Iterator[_Pick]:
 
 def _readable(title: str) -> str:
     name, _, dance = title.strip(" .\r").partition(" -- ")
-    name = name.capitalize() if name.isupper() else name
+    if name.endswith(")") and "(" not in name:  # Essen writes "Title, gloss)"
+        name = name.partition(",")[0].rstrip(" )")
+    name = string.capwords(name) if name.replace("Mc", "").isupper() else name
     return f"{name} ({dance.strip().lower()})" if dance else name
 
 

@@ -11,7 +11,7 @@ from muselets.corpus.corpus import Skipped
 from muselets.errors import MuseletsError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information")
-_TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.xlsx")
+_TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.xlsx")  # the first in the alphabet wins
 
 
 class Found(NamedTuple):
@@ -39,14 +39,14 @@ def search(path: str | PathLike[str]) -> Found:
             raise MuseletsError(f"{path}: no such file or folder")
         if not path.is_dir():
             return Found(path.parent, [path.name], None, [])
-        top_level = {child.name.lower(): child for child in sorted(path.iterdir())}
+        tables = [name for name in os.listdir(path) if name.lower() in _TABLE_NAMES]  # noqa: PTH208
     except OSError as error:
         raise MuseletsError(f"{path}: {error.strerror}") from error
     names, skipped = _walk(path)
     if not names:
         why = f"{skipped[0].path}: {skipped[0].reason}" if skipped else " ".join(sorted(readers.SUFFIXES))
         raise MuseletsError(f"{path}: no score files in this folder or below it ({why})")
-    table = next((top_level[name] for name in _TABLE_NAMES if name in top_level), None)
+    table = path / min(sorted(tables), key=str.lower) if tables else None
     return Found(path, sorted(names), table, sorted(skipped))
 
 

@@ -23,6 +23,7 @@ class Store:
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(MEMORY_BUDGET_BYTES)  # noqa: SIM115
+        self._size = 0
         self._lock = threading.Lock()
         weakref.finalize(self, _discard, self._file)
 
@@ -31,7 +32,7 @@ class Store:
         with self._lock:
             try:
                 start = self._file.seek(0, os.SEEK_END)
-                self._file.write(data)
+                self._size += self._file.write(data)
                 self._file.flush()
             except OSError as error:
                 raise MuseletsError(
@@ -41,6 +42,8 @@ class Store:
         return start
 
     def read(self, start: int, size: int) -> bytes:
+        if self._size > MEMORY_BUDGET_BYTES and hasattr(os, "pread"):
+            return os.pread(self._file.fileno(), size, start)  # forked processes share a file's position
         with self._lock:
             self._file.seek(start)
             return self._file.read(size)
