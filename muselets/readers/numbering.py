@@ -1,7 +1,7 @@
 """Bars and their numbers, for the formats that may leave the numbers out."""
 
-import re
 from collections.abc import Mapping, Sequence
+from string import ascii_lowercase
 
 from muselets.score import Bars
 from muselets.score.assemble import consecutive_bars
@@ -9,20 +9,18 @@ from muselets.score.assemble import consecutive_bars
 NO_METER = (0, 0)
 ROUNDING = 1e-6  # quarter notes
 
-_NUMBER = re.compile(r"\d+")
-
 
 def numbered_bars(
     lengths: Sequence[float], meters: Sequence[tuple[int, int]], printed: Mapping[int, str]
 ) -> Bars:
-    """Bars that count on from those whose index is in `printed`.
+    """Bars that count on from those whose index is in `printed`, such as {0: "12", 1: "13a"}.
 
     A pickup is bar 0. The second half of a bar that a repeat sign splits keeps the first half's number.
     """
     upbeats = _upbeats(lengths, meters)
-    given = {bar: int(found[0]) for bar, text in printed.items() if (found := _NUMBER.match(text))}
-    first = min(given, default=None)
-    count = 0 if first is None else max(given[first] - 1 - upbeats[:first].count(False), 0)
+    given = {bar: int(text.rstrip(ascii_lowercase)) for bar, text in printed.items()}
+    # A number on the first bar line also names the bar before it.
+    count = max(given.get(1, 0) - 1 - (not upbeats[0]), 0)
     numbers = []
     for bar, upbeat in enumerate(upbeats):
         if bar in given:

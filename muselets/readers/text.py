@@ -2,15 +2,28 @@
 
 from charset_normalizer import from_bytes
 
+from muselets.score.limits import check_limit
+
+MAX_TEXT_BYTES = 64 * 2**20
+MAX_LINES = 2_000_000
+MAX_PIECES = 100_000  # in one file
+
 # Short texts with one accented letter are misread when every code page competes.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
 def decode(data: bytes) -> str:
-    return str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best() or "")
+    # Music looks like noise to the library's measure of mess, so it sees little and may reject nothing.
+    matches = from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=32, threshold=100, preemptive_behaviour=False
+    )
+    return str(matches.best() or "")
 
 
 def lines_of(data: bytes) -> list[str]:
     """Lines, whichever way they end, without the byte-order marks that joined files keep."""
+    check_limit(len(data), MAX_TEXT_BYTES, "bytes of text")
     text = decode(data).replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n")
-    return text.replace("\r", "\n").split("\n")
+    lines = text.replace("\r", "\n").split("\n", MAX_LINES)
+    check_limit(len(lines), MAX_LINES, "lines")
+    return lines

@@ -9,8 +9,9 @@ from muselets.errors import ReadError
 from muselets.readers.abc.layout import lay_out
 from muselets.readers.abc.symbols import is_barred_music
 from muselets.readers.abc.tune import FIELD, Allowance, Line, Tune
-from muselets.readers.text import lines_of
+from muselets.readers.text import MAX_PIECES, lines_of
 from muselets.score import Piece
+from muselets.score.limits import check_limit
 
 _COMMENT = re.compile(r"(?<!\\)%.*")
 _FILE_FIELDS = ("I:", "L:", "M:", "m:")
@@ -99,4 +100,5 @@ def _split(lines: Iterator[Line]) -> tuple[list[Line], list[_Block]]:
         if not in_tune and (has_music or line.startswith("X:")):
             in_tune = True
             tunes.append(_Block(paragraph))
+            check_limit(len(tunes), MAX_PIECES, "tunes")
     return header, tunes

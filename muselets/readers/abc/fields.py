@@ -23,7 +23,7 @@ _MODE_SHARPS = {
     "phr": -4,
     "loc": -5,
 }
-_MODE = rf"((?i:{'|'.join(_MODE_SHARPS)}))[a-zA-Z]*|([mM])(?![a-z=])"
+_MODE = rf"((?ai:{'|'.join(_MODE_SHARPS)}))[a-zA-Z]*|([mM])(?![a-z=])"
 _KEY = re.compile(rf"([A-G]|[a-g](?=[#b]?(?:m|\s|$|dor|lyd|phr|loc)))([#♯b♭](?!ass))?\s*+(?:{_MODE})?")
 _KEY_ACCIDENTAL = re.compile(rf"({ACCIDENTAL})([A-Ga-g])[,']*")
 _PROPERTY = re.compile(
@@ -125,16 +125,16 @@ def with_properties(settings: Settings, text: str) -> Settings:
         shift = next((count for ending, count in _CLEF_OCTAVES.items() if clef.endswith(ending)), 0)
         settings = replace(settings, clef_octave=shift, unpitched=clef.lower().startswith("p"))
     if semitones := found.get("transpose") or found.get("t"):
-        settings = replace(settings, transpose=_signed_number(semitones))
+        settings = replace(settings, transpose=_shift(semitones, 96))
     if "octave" in found:
-        settings = replace(settings, octave=_signed_number(found["octave"]))
+        settings = replace(settings, octave=_shift(found["octave"], 8))
     if name := found.get("name") or found.get("nm"):
         settings = replace(settings, name=name.strip('"'))
     return settings
 
 
-def _signed_number(text: str) -> int:
+def _shift(text: str, most: int) -> int:
     match = re.match(r"[+-]?\d{1,3}(?!\d)", text)
-    if not match:
-        raise ReadError(f"{text[:20]!r} is not a transposition")
+    if not match or abs(int(match[0])) > most:
+        raise ReadError(f"{text[:20]!r} is not a transposition of up to eight octaves")
     return int(match[0])

@@ -7,7 +7,7 @@ from functools import lru_cache
 from muselets.readers.abc import fields
 from muselets.readers.abc.voice import Note
 
-_PITCH = rf"{fields.ACCIDENTAL}?[A-Ga-g][,']*+"
+_PITCH = rf"{fields.ACCIDENTAL}?[A-Ga-g][,']{{0,8}}+"
 _NOTE = rf"{_PITCH}[\d/]*+"
 _TEXT = r'"(?:\\.|[^"]){0,500}+"'
 # A lone ! is the line break of older files. Between two, only words may have spaces.

@@ -13,9 +13,10 @@ from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, check_limit
 
 Line = tuple[int, str]  # number and text
 
-# A line such as "A:|" is music.
-FIELD = re.compile(r"[H-Zh-z+]:(?<![xyzXZ]:(?=[|:]))|[A-Ga-g]:(?![|:])")
+# A line such as "A:|" or "z::" is music.
+FIELD = re.compile(r"(?![A-Ga-gxyzZ]:[|:])[A-Za-z+]:")
 
+_MAX_KEY_FIELD = 1000  # characters
 _MAX_MACROS = 64
 _MAX_WARNINGS = 20
 
@@ -91,7 +92,7 @@ class Tune:
             case "L":
                 self._change(replace(self._current, unit=fields.unit_length(value)))
             case "K":
-                settings, unknown = fields.with_key(self._current, value)
+                settings, unknown = fields.with_key(self._current, value[:_MAX_KEY_FIELD])
                 if unknown:
                     self.warn(f"{unknown[:20]!r} in the K: field is ignored")
                 self._change(settings)
@@ -112,11 +113,8 @@ class Tune:
 
     def _directive(self, text: str) -> None:
         match text.replace("=", " ").split(maxsplit=3):
-            case ["score" | "staves", *_]:
-                self.places = (
-                    self.places if self._system else places(text[len(text.split()[0]) :]) or self.places
-                )
-                self._start_system()
+            case ["score" | "staves" as name, *_]:
+                self._start_system(text.removeprefix(name))
             case ["propagate-accidentals", "not" | "octave" | "pitch" as reach]:
                 self._change(replace(self._current, accidentals_reach=reach))
             case ["MIDI", "nobarlines"]:
@@ -141,9 +139,11 @@ class Tune:
             self._macros[target] = replacement
             check_limit(len(self._macros), _MAX_MACROS, "macros")
 
-    def _start_system(self) -> None:
-        """After a %%score in the body, voices that were left out so far join at the same bar."""
-        if self._voice and self._voice.bar > (self._system[1] if self._system else 0):
+    def _start_system(self, directive: str) -> None:
+        """The opening %%score places the voices. At a later one, voices that were left out so far join in."""
+        if not self._voice or not self._voice.bar:
+            self.places = places(directive)
+        elif not self._system or self._voice.bar > self._system[1]:
             self._system = (self._voice, self._voice.bar)
 
     def _change(self, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """Read one score's records in order. All tokens on a line start together, and that keeps the time."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,11 +27,7 @@ def read_score(records: list[Record], title: str, tune: str) -> Piece:
     if columns > 1 and "\t" not in first:
         raise ReadError(f"line {first_number}: spaces separate the spines, where Humdrum needs tabs")
     score = _Score(columns)
-    for number, line in records:
-        try:
-            score.read(number, line)
-        except ReadError as error:
-            raise ReadError(f"line {number}: {error.reason}") from None
+    score.read(records)
     return score.piece(title, tune)
 
 
@@ -58,22 +55,28 @@ class _Score:
         self.next_number: str | None = ""  # set between a bar line and the first data after it
         self.warnings: dict[str, int] = {}  # with the line where each first applies
 
-    def read(self, number: int, line: str) -> None:
+    def read(self, records: list[Record]) -> None:
         columns = len(self.spines.all)
-        if not columns:
-            self.warnings.setdefault("text after the end of the score (*-) is ignored", number)
-            return
-        fields = line.split("\t")
-        if len(fields) != columns or " " in line or "" in fields:
-            fields = _tidied(fields, columns)
-        if fields[0][0] == "*":
-            self.end = self._latest_end()
-            self.spines.interpret(fields)
-        elif fields[0][0] == "=":
-            match = _BAR_NUMBER.search(line)
-            self.next_number = match[1] if match else self.next_number or ""
-        else:
-            self._data(number, fields)
+        try:
+            for number, line in records:
+                if not columns:
+                    self.warnings["text after the end of the score (*-) is ignored"] = number
+                    break
+                fields = line.split("\t")
+                if len(fields) != columns or "" in fields or " " in line:
+                    fields = _tidied(fields, columns)
+                kind = fields[0][0]
+                if kind == "=":
+                    match = _BAR_NUMBER.search(line)
+                    self.next_number = match[1] if match else self.next_number or ""
+                elif kind == "*":
+                    self.end = self._latest_end()
+                    self.spines.interpret(fields)
+                    columns = len(self.spines.all)
+                else:
+                    self._data(number, fields)
+        except ReadError as error:
+            raise ReadError(f"line {number}: {error.reason}") from None
 
     def _data(self, number: int, fields: list[str]) -> None:
         starting = []
@@ -135,9 +138,15 @@ class _Score:
             raise ReadError("it has no notes")
         rows = np.fromiter(self.rows, float, len(self.rows)).reshape(-1, _ROW_WIDTH)
         onset, bar, lane, duration, pitch, step, unpitched, hidden, tied_on, tied_back = rows.T
-        end = max(self._latest_end(), np.max(onset + duration, initial=0))
-        lengths = np.diff([*self.bar_onsets, end]) / TICKS_PER_QUARTER
-        bars = numbered_bars(lengths.tolist(), self.meters, self.printed)
+        end = self._latest_end()
+        if (
+            len(self.bar_onsets) > 1 and end <= self.bar_onsets[-1]
+        ):  # only grace notes follow the last bar line
+            del self.bar_onsets[-1], self.meters[-1]
+            bar = np.minimum(bar, len(self.meters) - 1)
+        edges = pairwise([*self.bar_onsets, end])
+        lengths = [(stop - start) / TICKS_PER_QUARTER for start, stop in edges]
+        bars = numbered_bars(lengths, self.meters, self.printed)
         part, staff, voice, percussion = np.array(places(self.spines, parts))[lane.astype(int)].T
         notes = Notes.from_columns(
             onset=onset / TICKS_PER_QUARTER,

@@ -6,18 +6,24 @@ from dataclasses import dataclass, field
 
 from muselets.errors import ReadError
 from muselets.readers.kern.score import Record, read_score
-from muselets.readers.text import lines_of
+from muselets.readers.text import MAX_PIECES, lines_of
 from muselets.score import Piece
+from muselets.score.limits import check_limit
 
 # OTL@@DE is the title in its original language, and OTL@EN a translation.
 _TITLE = re.compile(r"!!!\s?(OTL|OPR)(\d*)(@@\w*)?(@\w*)?\s*:(.+)")
+_OPENING = re.compile(r"\s*+(?:\*\*\S*+\s*+)++")
 
 
 @dataclass
 class _Segment:
     records: list[Record] = field(default_factory=list)
     titles: list[tuple[tuple[bool, ...], str]] = field(default_factory=list)
-    ended: bool = False
+
+    @property
+    def ended(self) -> bool:
+        last = self.records[-1][1] if self.records else ""
+        return last.startswith("*-")
 
     @property
     def title(self) -> str:
@@ -41,24 +47,24 @@ def parse(data: bytes) -> list[Piece | ReadError]:
 
 
 def _split(data: bytes) -> list[_Segment]:
-    segments = [_Segment()]
+    segment = _Segment()
+    segments = [segment]
     for number, line in enumerate(lines_of(data), 1):
-        segment = segments[-1]
-        if not (start := line.lstrip()):
-            continue
-        if start[0] == "!":
-            title = _TITLE.match(start)
+        start = line.lstrip()[:1]
+        if start == "!":
+            title = _TITLE.match(line)
             # A title may follow its score, so only a second one after the end belongs to the next score.
-            if line.startswith("!!!!SEGMENT") or (title and segment.titles and segment.ended):
+            follows = line.startswith("!!!!SEGMENT") or (title and segment.titles and segment.ended)
+            if follows and segment.records:
                 segments.append(segment := _Segment())
             if title:
                 rank = (title[1] != "OTL", bool(title[4]), bool(title[2]))
                 segment.titles.append((rank, title[5]))
-        elif start.startswith("**") and all(name.startswith("**") for name in line.split()):
+        elif start == "*" and _OPENING.fullmatch(line):
             if segment.records:
                 segments.append(segment := _Segment())
+            check_limit(len(segments), MAX_PIECES, "segments")
             segment.records.append((number, line))
-        elif segment.records:
+        elif start and segment.records:
             segment.records.append((number, line))
-            segment.ended = start.startswith("*-") and set(line.split()) == {"*-"}
     return segments

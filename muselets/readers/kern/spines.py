@@ -50,39 +50,33 @@ class Spines:
         self.tracks = [Track((column, 0)) for column in range(count)]
         self.all = [Spine(track) for track in self.tracks]
         self.kern: list[tuple[int, Spine]] = []  # with their columns
+        self.meter = NO_METER  # that of the rightmost spine that has one
         self.lanes: dict[Lane, int] = {}
         self.braced: set[int] = set()  # staves that share a spine, such as dynamics, with the next staff
 
-    @property
-    def meter(self) -> tuple[int, int]:
-        """That of the highest staff that has one."""
-        return next((spine.meter for _, spine in reversed(self.kern) if spine.meter[0]), NO_METER)
-
     def interpret(self, fields: list[str]) -> None:
-        for column, (spine, text) in enumerate(zip(self.all, fields, strict=True)):
-            if text.startswith("*S/"):
-                follows = (
-                    column
-                    and fields[column - 1].startswith("*S/")
-                    and self.all[column - 1].track is spine.track
-                )
-                spine.alternative = text != "*S/fin" and (
-                    text == "*S/ossia" or bool(follows and fields[column - 1] != "*S/ossia")
-                )
+        left = None
+        for spine, text in zip(self.all, fields, strict=True):
+            if text.startswith("*S/"):  # one of several readings: the first that is no ossia counts
+                spine.alternative = text == "*S/ossia" or (text != "*S/fin" and left is spine.track)
+                left = left if spine.alternative else spine.track
             elif len(text) > 2:
                 self._describe(spine, text)
         if not _PATHS.isdisjoint(fields):
             self._follow_paths(fields)
-        self.kern = [(column, spine) for column, spine in enumerate(self.all) if spine.track.is_kern]
-        for _, spine in self.kern:
-            lane = (spine.track, spine.voice, spine.staff, spine.percussion)
-            spine.lane = self.lanes.setdefault(lane, len(self.lanes))
+        self.kern, self.meter = [], NO_METER
+        for column, spine in enumerate(self.all):
+            if spine.track.is_kern:
+                self.kern.append((column, spine))
+                lane = (spine.track, spine.voice, spine.staff, spine.percussion)
+                spine.lane = self.lanes.setdefault(lane, len(self.lanes))
+                self.meter = spine.meter if spine.meter[0] else self.meter
 
     def _describe(self, spine: Spine, text: str) -> None:
         track = spine.track
         if text.startswith("**"):
             track.is_kern = track.is_kern or text == "**kern"
-        elif text.startswith("*M") and not text.startswith("*MM"):
+        elif text.startswith("*M") and (text[2] in "?X(" or text[2].isdigit()):
             spine.meter = tokens.meter(text)
         elif text.startswith("*clef"):
             spine.percussion = text.startswith("*clefX")

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from muselets.errors import ReadError
 from muselets.readers.numbering import NO_METER
+from muselets.score.limits import check_limit
 from muselets.score.piece import STEP_PITCH_CLASSES
 from muselets.score.time import TICKS_PER_QUARTER
 
+_MAX_TOKEN = 1000
 _RECIPROCAL = re.compile(r"(\d+)(?:%(\d+))?")
 _PITCH = re.compile(r"([a-gA-G])\1*")
-_METER = re.compile(r"\*M\(?(\d{1,4}(?:\+\d{1,4}){0,30})\)?/(\d{1,4}(?:%\d{1,4})?)")
+_METER = re.compile(r"\*M\(?(\d{1,3}(?:\+\d{1,3}){0,30})\)?/(\d{1,3}(?:%\d{1,3})?)")
 
 
 class Note(NamedTuple):
@@ -32,9 +34,11 @@ class Token(NamedTuple):
 @lru_cache(maxsize=2**15)
 def token(text: str) -> Token:
     """A note, rest or chord. A chord lasts as its first note, whose length the others may leave out."""
+    check_limit(len(text), _MAX_TOKEN, "characters in one token")
     members = text.split()
     durations = [_duration(member) for member in members]
     first = next((duration for duration in durations if duration is not None), None)
+    tied_back = "]" in text or "_" in text  # older files close a tie on any one note of the chord
     notes = []
     for member, duration in zip(members, durations, strict=True):
         letters = _PITCH.search(member)
@@ -44,9 +48,11 @@ def token(text: str) -> Token:
         step = "cdefgab".index(name[0].lower())
         octave = 3 + len(name) if name.islower() else 4 - len(name)
         pitch = 12 * (octave + 1) + int(STEP_PITCH_CLASSES[step]) + member.count("#") - member.count("-")
+        if not -24 <= pitch <= 168:
+            raise ReadError(f"{member[:20]!r} is not a possible pitch")
         length = (first or 0) if duration is None else duration
-        ties = "[" in member or "_" in member, "]" in member or "_" in member
-        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, *ties))
+        tied_on = "[" in member or "_" in member
+        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, tied_on, tied_back))
     return Token(first, tuple(notes))
 
 
