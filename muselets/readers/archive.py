@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from muselets.errors import ReadError
+from muselets.readers.names import one_line
 from muselets.score.limits import MAX_UNPACKED_BYTES, check_limit
 
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
@@ -21,7 +22,7 @@ def open_zip(data: bytes) -> Iterator[zipfile.ZipFile]:
     except ReadError:
         raise
     except _FAULTS as error:
-        cause = " ".join(str(error).split())[:100]
+        cause = one_line(str(error))[:100]
         raise ReadError(f"its zip archive is damaged or cut short: {cause}") from None
 
 

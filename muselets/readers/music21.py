@@ -16,6 +16,7 @@ from music21 import chord, converter, harmony, meter, note, spanner, stream
 
 from muselets.errors import ReadError
 from muselets.readers.archive import open_zip, unpack
+from muselets.readers.names import one_line
 from muselets.score import Bars, Notes, Piece
 from muselets.score.assemble import assemble, consecutive_bars
 from muselets.score.limits import MAX_BARS, MAX_MUSIC21_BYTES, MAX_QUARTERS, check_limit
@@ -41,7 +42,7 @@ def parse(data: bytes, music21_format: str) -> list[Piece]:
         except ReadError:
             raise
         except Exception as error:  # music21 raises anything on a damaged file
-            cause = " ".join(str(error).split())[:100] or type(error).__name__
+            cause = one_line(str(error))[:100] or type(error).__name__
             raise ReadError(f"music21 cannot read it as {music21_format}: {cause}") from None
     if not any(len(piece.notes) for piece in pieces):
         raise ReadError(f"music21 finds no notes in it as {music21_format}")
@@ -84,7 +85,7 @@ def _piece(score: stream.Stream, tune: str) -> Piece:
     starts = [0.0 if staff is score else float(score.elementOffset(staff)) for staff in staves]
     for staff, start, place in zip(staves, starts, _places_in_parts(score, staves), strict=True):
         if place == 0:
-            names.append(getattr(staff, "partName", None) or "")
+            names.append(_label(getattr(staff, "partName", None)))
             voices: dict[tuple[int, int], int] = {}
         for onset, layer, element in _walk(staff, start, 0):
             voice = voices.setdefault((place, layer), len(voices))
@@ -94,8 +95,13 @@ def _piece(score: stream.Stream, tune: str) -> Piece:
     tied = columns.pop("tied")
     bars = _bars(score, staves, starts)
     notes = Notes.from_columns(bar=bars.index_at(snapped(columns["onset"])), **columns)
-    title = getattr(score.metadata, "bestTitle", None) or ""
+    title = _label(getattr(score.metadata, "bestTitle", None))
     return assemble(notes, bars, names, tied_on=tied, title=title, tune=tune)
+
+
+def _label(text: str | None) -> str:
+    label = one_line(text or "")
+    return label[1:-1] if label[:1] == label[-1:] == '"' else label  # NoteWorthy's quotes are left on
 
 
 def _is_written_pitch(score: stream.Stream) -> bool:
@@ -162,6 +168,8 @@ def _bars(score: stream.Stream, staves: list[stream.Stream], starts: list[float]
     meters = [(0, 0) if measures else (4, 4), *((sign.numerator, sign.denominator) for sign in signs)]
     lines = [0.0, *(start + float(staff.elementOffset(measure)) for measure in measures[1:])]
     numbers = [measure.measureNumberWithSuffix() for measure in measures]
+    if numbers[:2] == ["0", "0"]:  # never numbered
+        numbers = [str(count) for count in range(1, len(numbers) + 1)]
     end = float(score.highestTime)
     if measures:
         lines.append(max(end, lines[-1]))

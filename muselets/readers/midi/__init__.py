@@ -6,8 +6,10 @@ from operator import itemgetter
 import numpy as np
 
 from muselets.errors import ReadError
+from muselets.readers.midi.piece import make_piece
 from muselets.readers.midi.quick import read_ordinary_track
 from muselets.readers.midi.tracks import Track, read_track
+from muselets.readers.names import one_line
 from muselets.score import Bars, Notes, Piece
 from muselets.score.limits import MAX_BARS, MAX_MIDI_BYTES, MAX_NOTES, MAX_PARTS, MAX_QUARTERS, check_limit
 from muselets.score.piece import UNSPELLED
@@ -17,27 +19,31 @@ _LONGEST_WRAPPER = 4096
 _FRAME_RATES = {24: 24.0, 25: 25.0, 29: 30_000 / 1001, 30: 30.0}
 _SMPTE_DIVISION = 9600  # ticks per quarter note that a file timed in seconds is converted to
 _INDEPENDENT_TRACKS = 2  # the file format in which each track is a piece
-_BAR_NUMBERS = tuple(map(str, range(1, 1025)))
 
 
 def parse(data: bytes) -> list[Piece]:
     kind, division, chunks, warnings = _split(data)
-    if division < 0x8000:
-        tracks = [read_ordinary_track(chunk) or read_track(chunk) for chunk in chunks]
-    else:
-        tracks, division = _in_quarters(list(map(read_track, chunks)), division), _SMPTE_DIVISION
-    for number, track in enumerate(tracks, 1):
-        if track.faults:
-            warnings += [f"track {number}: {fault}" for fault in track.faults]
-    if warnings and not any(track.channels for track in tracks):
-        raise ReadError(f"it has no notes that can be read: {warnings[0]}")
+    is_smpte = division >= 0x8000
+    tracks = []
+    for number, chunk in enumerate(chunks, 1):
+        try:
+            tracks.append((not is_smpte and read_ordinary_track(chunk)) or read_track(chunk))
+        except ReadError as error:
+            raise ReadError(f"track {number} cannot be read: {error.reason}") from None
+        if tracks[-1].unended:
+            warnings.append(f"track {number}: {tracks[-1].unended} of its notes have no note-off")
+    if is_smpte:
+        tracks, division = _in_quarters(tracks, division), _SMPTE_DIVISION
     names = list(map(_name, chunks))
-    if kind == _INDEPENDENT_TRACKS and len(tracks) > 1:
-        return [
-            _piece([track], [name], division, warnings, str(number))
-            for number, (track, name) in enumerate(zip(tracks, names, strict=True), 1)
-        ]
-    return [_piece(tracks, names, division, warnings, "")]
+    if kind != _INDEPENDENT_TRACKS or len(tracks) == 1:
+        return [make_piece(tracks, names, division, warnings, "")]
+    pieces = []
+    notes = bars = 0
+    for number, (track, name) in enumerate(zip(tracks, names, strict=True), 1):
+        pieces.append(make_piece([track], [name], division, warnings, str(number)))
+        check_limit(notes := notes + len(pieces[-1].notes), MAX_NOTES, "notes")
+        check_limit(bars := bars + len(pieces[-1].bars), MAX_BARS, "bars")
+    return pieces
 
 
 def _split(data: bytes) -> tuple[int, int, list[bytes], list[str]]:
@@ -61,10 +67,12 @@ def _split(data: bytes) -> tuple[int, int, list[bytes], list[str]]:
         if not data.endswith(b"\xff\x2f\0", at, end) or end > len(data):
             # The stated size is in doubt, so go by where the next track starts.
             following = data.find(b"MTrk", at)
-            if following < 0 and end > len(data):
-                warnings.append(f"track {len(chunks) + 1}: the file is cut short")
-            if following >= 0 or data.endswith(b"\xff\x2f\0"):
-                end = following if following >= 0 else len(data)
+            if following >= 0:
+                end = following
+            elif data.endswith((b"\xff\x2f\0", b"\xff\x2f")):
+                end = len(data)
+            elif end > len(data):
+                raise ReadError(f"it is cut short in track {len(chunks) + 1}")
         chunks.append(data[at:end])
         check_limit(len(chunks), MAX_PARTS, "tracks")
         at = end
@@ -82,7 +90,7 @@ def _name(events: bytes) -> str:
     size = events[at - 1]
     if size > 127:
         size, at = (size & 127) << 7 | events[at] & 127, at + 1
-    return " ".join(events[at : at + size].decode(errors="replace").replace("\0", " ").split())
+    return one_line(events[at : at + size].decode(errors="replace"))
 
 
 def _in_quarters(tracks: list[Track], division: int) -> list[Track]:
@@ -108,75 +116,3 @@ def _in_quarters(tracks: list[Track], division: int) -> list[Track]:
         )
         for track in tracks
     ]
-
-
-def _piece(tracks: list[Track], names: list[str], division: int, warnings: list[str], tune: str) -> Piece:
-    """Builds the table itself: for a short tune, the general `assemble` would cost more than all the rest."""
-    channels = [channel for track in tracks for channel in track.channels]
-    parts = tuple([name for track, name in zip(tracks, names, strict=True) for _ in track.channels])
-    if len(channels) == 1:
-        start, length, key, is_drums = channels[0]
-        order = np.lexsort((key, start))
-        part = np.zeros(len(order), np.int16)
-        unpitched = (np.ones if is_drums else np.zeros)(len(order), bool)
-    else:
-        check_limit(len(parts), MAX_PARTS, "parts")
-        empty = [np.zeros(0, np.int32)]
-        start, length, key = (np.concatenate([c[column] for c in channels] or empty) for column in range(3))
-        part = np.arange(len(parts), dtype=np.int16).repeat([len(channel.key) for channel in channels])
-        order = (start * 2.0**19 + (part * 128.0 + key)).argsort(kind="stable")
-        part = part[order]
-        unpitched = np.array([channel.is_drums for channel in channels], bool)[part]
-    size = len(order)
-    check_limit(size, MAX_NOTES, "notes")
-    start, length = start[order], length[order]
-    # One tick more for a last note of no length, which needs a bar too.
-    ends = start + length
-    end = max(ends.item(ends.argmax()), start.item(-1) + 1) if size else 0
-    check_limit(end / division, MAX_QUARTERS, "quarter notes of time")
-    bars = _bars([meter for track in tracks for meter in track.meters], end, division)
-    onset, duration = start / division, length / division
-    if TICKS_PER_QUARTER % division:
-        onset, duration = snapped(onset), snapped(duration)
-    notes = Notes(
-        onset=onset,
-        duration=duration,
-        pitch=key[order].astype(np.float64),
-        bar=bars.onset[1:].searchsorted(onset, "right").astype(np.int32),
-        part=part,
-        staff=np.zeros(size, np.int16),
-        voice=np.zeros(size, np.int16),
-        step=np.full(size, UNSPELLED, np.int8),
-        grace=np.zeros(size, bool),
-        unpitched=unpitched,
-        cue=np.zeros(size, bool),
-        hidden=np.zeros(size, bool),
-    )
-    # The first track's name is the piece's, unless that track is one instrument among several.
-    title = names[0] if len(tracks) == 1 or not tracks[0].channels else ""
-    return Piece(notes, bars, parts, title, tune, tuple(warnings))
-
-
-def _bars(meters: list[tuple[int, int, int]], end: int, division: int) -> Bars:
-    """Bars up to tick `end`, in 4/4 until told otherwise. A time signature always starts a bar."""
-    changes = {0: (4, 4)}
-    for time, count, unit in sorted(meters, key=itemgetter(0)):
-        if count and unit and 0 <= time < max(end, 1):
-            changes[time] = (count, unit)
-    # In 1/32 of a tick, in which a bar of 128th notes is whole.
-    lines: list[int] = []
-    numerators: list[int] = []
-    denominators: list[int] = []
-    for (time, (count, unit)), until in zip(changes.items(), [*changes, end or 1][1:], strict=True):
-        starts = range(32 * time, 32 * until, 128 * division * count // unit)
-        check_limit(len(lines) + len(starts), MAX_BARS, "bars")
-        lines += starts
-        numerators += [count] * len(starts)
-        denominators += [unit] * len(starts)
-    lines.append(lines[-1] + starts.step)
-    times = np.array(lines, np.float64)
-    onset, duration = times[:-1] / (32 * division), (times[1:] - times[:-1]) / (32 * division)
-    if TICKS_PER_QUARTER % division:
-        onset, duration = snapped(onset), snapped(duration)
-    numbers = _BAR_NUMBERS[: len(onset)] + tuple(map(str, range(len(_BAR_NUMBERS) + 1, len(onset) + 1)))
-    return Bars(onset, duration, np.array(numerators, np.int32), np.array(denominators, np.int32), numbers)

@@ -1,7 +1,7 @@
 """Ordinary MIDI tracks, through symusic's native parser.
 
 symusic drops notes that never end, splits a channel at each change of program, misreads F7 events and running
-status after a system-exclusive message, and refuses a track that is cut short. Such tracks are left to `tracks.read_track`.
+status after a system-exclusive message. Such tracks are left to `tracks.read_track`.
 """
 
 import re
@@ -21,9 +21,10 @@ _HARMLESS = re.compile(
 _MAYBE_F7_EVENT = re.compile(rb"\xf7(?<=[\0-\x7f]\xf7)")
 _NO_PROGRAMS = bytes.maketrans(bytes(range(0xC0, 0xD0)), bytes(range(0xD0, 0xE0)))
 _ALL_BUT_NOTE_ON = bytes(byte for byte in range(256) if byte >> 4 != 9)
-# A note-off for every key, long after the end, turns a note that never ends into one that is plainly too long.
+# Long after the end come a time signature, which shows that the parser is still in step, and a note-off for
+# every key, which turns a note that never ends into one that is plainly too long.
 _TOO_LONG = 2**27
-_LONG_WAIT = b"\xff\1\0\xc0\x80\x80\0\xff\1\0"
+_LONG_WAIT = b"\xff\1\0" + b"\xc0\x80\x80\0" + b"\xff\x58\4\1\2\0\0"
 _RELEASE_ALL = {
     status: bytes((0, status)) + b"\0".join(bytes((key, 0)) for key in range(128))
     for status in range(0x90, 0xA0)
@@ -39,13 +40,16 @@ def read_ordinary_track(events: bytes) -> Track | None:
     note_ons = _distinct(events.translate(None, _ALL_BUT_NOTE_ON))
     releases = [_RELEASE_ALL[status] for status in note_ons]
     score = _parse(b"".join([events[:-3], _LONG_WAIT, *releases, b"\0", _END_OF_TRACK]))
-    if score is None or not 0 <= score.end() < _TOO_LONG:
+    if score is None:
+        return None
+    meters = [(sign.time, sign.numerator, sign.denominator) for sign in _items(score.time_signatures)]
+    if not meters or meters.pop()[0] < _TOO_LONG:
         return None
     channels = []
     for track in _items(score.tracks):
         if track.notes:
             notes = track.notes.numpy()
-            if notes["time"][0] < 0:  # 32 bits have overflowed
+            if track.end() >= _TOO_LONG or notes["time"][0] < 0:  # negative once 32 bits overflow
                 return None
             channels.append(Channel(notes["time"], notes["duration"], notes["pitch"], track.is_drum))
     if len(channels) > 1 and any(events.find(on + 0x30, events.find(on)) >= 0 for on in note_ons):
@@ -55,7 +59,6 @@ def read_ordinary_track(events: bytes) -> Track | None:
             channels = [Channel(*map(np.concatenate, (start, length, key)), is_drums[0])]
         elif count != len(channels):
             return None
-    meters = [(sign.time, sign.numerator, sign.denominator) for sign in _items(score.time_signatures)]
     return Track(channels, meters)
 
 

@@ -1,10 +1,11 @@
-"""The tracks of a MIDI file, event by event: slow, but right for damaged and unusual files too."""
+"""The tracks of a MIDI file, event by event: slow, but right for unusual files too."""
 
 from collections import defaultdict, deque
 from typing import NamedTuple
 
 import numpy as np
 
+from muselets.errors import ReadError
 from muselets.score.limits import MAX_NOTES, check_limit
 
 DRUM_CHANNEL = 9
@@ -24,14 +25,14 @@ class Track(NamedTuple):
     channels: list[Channel]
     meters: list[tuple[int, int, int]]  # tick, numerator, denominator
     tempos: tuple[tuple[int, int], ...] = ()  # tick, microseconds per quarter note
-    faults: tuple[str, ...] = ()
+    unended: int = 0  # notes without a note-off
 
 
 def read_track(events: bytes) -> Track:
-    """Pair note-ons with note-offs, first on with first off. Damage ends the track, keeping what came before."""
+    """Pair note-ons with note-offs, first on with first off."""
     notes: defaultdict[int, list[list[int]]] = defaultdict(list)
     sounding: defaultdict[int, deque[list[int]]] = defaultdict(deque)
-    meters, tempos, faults = [], [], []
+    meters, tempos = [], []
     at = now = running = count = 0
     try:
         while at < len(events):
@@ -43,7 +44,7 @@ def read_track(events: bytes) -> Track:
             if status > 127:
                 at += 1
             elif not (status := running):
-                raise ValueError("data without a status byte")
+                raise ReadError("an event has no status byte")
             if status < 0xA0:
                 running, channel, key = status, status & 15, min(events[at], 127)
                 is_on = events[at + 1] and status >= 0x90
@@ -78,19 +79,15 @@ def read_track(events: bytes) -> Track:
             now += delta
     except IndexError:
         at = len(events) + 1
-    except ValueError as error:
-        faults.append(f"it is damaged ({error}), and was read up to there")
     check_limit(count, MAX_NOTES, "notes")
     if at > len(events):
-        faults.append("it ends in the middle of an event")
-    if unended := sum(map(len, sounding.values())):
-        faults.append(f"{unended} of its notes never end")
-        _end_notes(sounding, now)
+        raise ReadError("it ends in the middle of an event")
+    _end_notes(sounding, now)
     channels = []
     for channel in sorted(notes):
         start, end, keys = np.array(notes[channel], np.int64).T
         channels.append(Channel(start, end - start, keys, channel == DRUM_CHANNEL))
-    return Track(channels, meters, tuple(tempos), tuple(faults))
+    return Track(channels, meters, tuple(tempos), sum(map(len, sounding.values())))
 
 
 def _end_notes(sounding: dict[int, deque[list[int]]], end: int) -> None:
@@ -108,4 +105,4 @@ def _quantity(events: bytes, at: int) -> tuple[int, int]:
         value = value << 7 | events[place] & 127
         if events[place] < 128:
             return value, place + 1
-    raise ValueError("a number of more than four bytes")
+    raise ReadError("a number has more than four bytes")

@@ -1,5 +1,6 @@
 """MusicXML, partwise or timewise, plain or zipped."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,14 +45,16 @@ def parse(data: bytes) -> list[Piece]:
         hidden=flags & parts.HIDDEN,
     )
     warnings += [warning for part in read for warning in part.warnings]
+    tied_on, tied_back = flags & parts.TIED_ON, flags & parts.TIED_BACK
     piece = assemble(
         notes,
         bars,
         names,
-        tied_on=flags & parts.TIED_ON,
-        tied_back=flags & parts.TIED_BACK,
+        tied_on=tied_on,
+        # Some exporters, such as Dolet for Sibelius, hardly ever mark where a tie stops.
+        tied_back=tied_back if 2 * np.count_nonzero(tied_back) > np.count_nonzero(tied_on) else None,
         title=_title(root),
-        warnings=warnings[:_MOST_WARNINGS],
+        warnings=list(dict.fromkeys(warnings))[:_MOST_WARNINGS],
     )
     return [piece]
 
@@ -125,6 +128,9 @@ def _bar_length(stack: list[Measure], full: float, is_first: bool) -> float:
     """As long as its longest part. Skips and whole-bar rests fill a bar up, but never overfill it."""
     filled = max([measure.filled for measure in stack])
     if filled >= full > 0:
+        # Beside a part that fills the bar exactly, rests that run past it are an exporter's padding.
+        if filled > full and any(math.isclose(measure.filled, full) for measure in stack):
+            return max(full, *(measure.sounded for measure in stack))
         return filled
     skipped, rest = max(m.skipped for m in stack), max(m.bar_rest for m in stack)
     if not full:

@@ -7,6 +7,7 @@ from lxml import etree
 
 from muselets.errors import ReadError
 from muselets.readers.archive import open_zip, unpack
+from muselets.readers.names import one_line
 from muselets.score.limits import MAX_XML_MARKUP, check_limit
 
 Element = Any  # lxml's element, whose published stubs lack half of its methods
@@ -19,9 +20,8 @@ _TEXT_FAULTS = frozenset(
     {
         "ERR_ENTITYREF_SEMICOL_MISSING",
         "ERR_INVALID_CHAR",
-        "ERR_INVALID_ENCODING",
-        "ERR_NAME_REQUIRED",
         "ERR_UNDECLARED_ENTITY",
+        "NS_ERR_UNDEFINED_NAMESPACE",
         "WAR_UNDECLARED_ENTITY",
     }
 )
@@ -46,7 +46,7 @@ def load_score(data: bytes, warnings: list[str]) -> Element:
 
 def text_of(element: Element | None) -> str:
     """An element's text on one line."""
-    return "" if element is None else " ".join((element.text or "").split())
+    return "" if element is None else one_line(element.text or "")
 
 
 def _parse_xml(data: bytes, warnings: list[str]) -> Element:
@@ -67,18 +67,21 @@ def _parse_xml(data: bytes, warnings: list[str]) -> Element:
     except etree.XMLSyntaxError:
         root = None
     if root is None:
-        raise ReadError("it is not XML")
+        raise ReadError("it is not XML, or not in the encoding that it declares")
     faults = list(parser.error_log.filter_from_errors())  # type: ignore[attr-defined]
     for fault in faults:
-        in_text = fault.type_name in _TEXT_FAULTS and (
-            fault.type_name != "ERR_NAME_REQUIRED" or "Entity" in fault.message
-        )
-        if not in_text or len(faults) >= _LONGEST_LOG:
-            cause = " ".join(fault.message.split())[:100]
+        if len(faults) >= _LONGEST_LOG or not _spoils_only_text(fault, root, data):
+            cause = one_line(fault.message)[:100]
             raise ReadError(f"its XML is damaged or cut short at line {fault.line}: {cause}")
     if faults:
         warnings.append(f"line {faults[0].line}: characters that XML does not allow were passed over")
     return root
+
+
+def _spoils_only_text(fault: Any, root: Element, data: bytes) -> bool:
+    if fault.type_name == "ERR_INVALID_ENCODING":  # in any other encoding, libxml2 stops at the bad byte
+        return (root.getroottree().docinfo.encoding or "").upper() == "UTF-8" and b"\0" not in data[:4]
+    return fault.type_name in _TEXT_FAULTS or "EntityRef: no name" in fault.message
 
 
 def _unzip(data: bytes) -> bytes:

@@ -18,7 +18,7 @@ GRACE, UNPITCHED, CUE, HIDDEN, TIED_ON, TIED_BACK = (1 << bit for bit in range(6
 _EVENTS = frozenset(
     ("measure", "note", "backup", "forward", "attributes", "direction", "harmony", "figured-bass")
 )
-_TEXTS = frozenset(("step", "alter", "octave", "duration", "voice", "staff", "actual-notes"))
+_TEXTS = frozenset(("step", "alter", "octave", "duration", "voice", "staff", "actual-notes", "accidental"))
 _MARKS = {"grace": GRACE, "unpitched": UNPITCHED, "cue": CUE, "rest": 64, "chord": 128}
 _REST, _CHORD = _MARKS["rest"], _MARKS["chord"]
 _TIES = {"start": TIED_ON, "stop": TIED_BACK, "continue": TIED_ON | TIED_BACK}
@@ -32,6 +32,7 @@ class Measure:
     number: str
     meter: tuple[int, int]
     filled: float = 0.0  # where its last note or rest ends
+    sounded: float = 0.0  # where its last note ends
     skipped: float = 0.0  # how far <forward> went
     bar_rest: float = 0.0  # the length of a rest that stands for the whole bar
 
@@ -75,17 +76,22 @@ class Part:
                     voice = fields.get("voice") or layer
                     onset = now
                     now += length
-                    if flags & _REST and not onset and 0 < full <= length:
+                    # Dolet for Sibelius writes the whole-bar rests of two voices one after the other.
+                    if flags & _REST and 0 < full <= length and onset in (0, measure.bar_rest):
                         measure.bar_rest = length
                     elif now > measure.filled:
                         measure.filled = now
                 if flags & _REST or bar < 0:
                     continue
+                if now > measure.sounded:
+                    measure.sounded = now
                 staff = _staff(fields.get("staff"))
                 if flags & UNPITCHED:
                     pitch, step = self._unpitched(element)
                 else:
                     pitch, step = _pitch(fields.get("step"), fields.get("alter"), fields.get("octave"))
+                    if "accidental" in fields and "alter" not in fields and fields["accidental"] != "natural":
+                        self.warnings.append("accidentals without <alter> were read as naturals")
                     if transpositions:
                         semitones, letters = transpositions.get(staff) or transpositions.get(None, (0, 0))
                         pitch, step = pitch + semitones, (step + letters) % 7
