@@ -9,6 +9,7 @@ from .corpus import Corpus as Corpus
 from .corpus import load_corpus as load_corpus
 from .errors import MuseletsError as MuseletsError
 from .errors import ReadError as ReadError
+from .evaluation.dictionary import analyze as analyze
 from .evaluation.folds import CrossValidation as CrossValidation
 from .evaluation.study import run_study as run_study
 from .pipeline.checkpoint import load as load
@@ -17,6 +18,8 @@ from .pipeline.evidence import explain as explain
 from .pipeline.model import MusicModel as MusicModel
 from .readers import read as read
 from .score import Piece as Piece
+from .search.phrases import PhraseIndex as PhraseIndex
+from .search.similar import SimilarityIndex as SimilarityIndex
 from .topics.key_lda import KeyLDA as KeyLDA
 from .topics.lda import LDA as LDA
 from .words.measure import MeasureWords as MeasureWords

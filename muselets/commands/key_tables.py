@@ -14,6 +14,7 @@ from muselets.score.key import KRUMHANSL_KESSLER, Key, estimate_key
 def write_keys(run: Run, corpus: Corpus, encoded: Encoded) -> dict[str, Any]:
     """Write the tables, and return the `keys` entry of the metrics."""
     model: Any = encoded.encoder.topics
+    # Every piece of a corpus has pitched notes, and so a key.
     keys = [Key.numbered(number) for number in model.keys(encoded.notes)]
     baseline = [estimate_key(piece.notes, KRUMHANSL_KESSLER) for piece in corpus.pieces]
     run.write_table(

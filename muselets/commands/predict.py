@@ -1,5 +1,6 @@
 """`muselets predict`: label new pieces with a checkpoint, and say which bars show it."""
 
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from muselets.score import Piece
 from muselets.training.devices import wants_gpu
 
 _PIECES_SHOWN = 20
+_NOTES_WIDTH = 130
 _PIECES_EXPLAINED_ON_SCREEN = 3
 
 
@@ -72,36 +74,33 @@ def _passage_cells(piece: Piece, passage: Passage) -> list[object]:
 
 
 def _show(run: Run, corpus: Corpus, predictions: Predictions, evidence: list[Evidence]) -> None:
-    names = [
-        f"{path} #{tune}" if tune else path for path, tune in zip(corpus.paths, corpus.tunes, strict=True)
-    ]
     run.terminal.table(
         "Predictions"
         + f" (the first {_PIECES_SHOWN}; all are in predictions.csv)" * (len(corpus) > _PIECES_SHOWN),
         ["piece", "label", "confidence", "runner-up", "unsure"],
         (
             [
-                name,
+                corpus.name(row),
                 predictions.labels[row],
                 f"{predictions.confidence[row]:.0%}",
                 predictions.runners_up[row],
                 predictions.doubts[row],
             ]
-            for row, name in enumerate(names[:_PIECES_SHOWN])
+            for row in range(min(len(corpus), _PIECES_SHOWN))
         ),
     )
     for row, found in enumerate(evidence[:_PIECES_EXPLAINED_ON_SCREEN]):
         piece = corpus.pieces[row]
         run.terminal.table(
-            f"Telling bars of {names[row]}",
-            ["speaks for", "part", "bar", "share", "words"],
+            f"Telling bars of {corpus.name(row)}",
+            ["speaks for", "part", "bar", "share", "notes"],
             (
                 [
                     each.label,
                     piece.part_name(each.part),
                     piece.bars.number[each.bar],
                     f"{each.share:.1%}",
-                    "\n".join(each.words) or each.notes,
+                    textwrap.shorten(each.notes, _NOTES_WIDTH, placeholder=" …"),
                 ]
                 for each in found.for_winner + found.for_runner_up
             ),

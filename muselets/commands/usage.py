@@ -45,7 +45,8 @@ Examples:
   muselets analyze data.path=scores words=ngram words.n=4
 
 Settings (default first):
-{_WORDS}""",
+{_WORDS}
+  export=true      also write the words bar by bar, and the matrix of counts""",
     "predict": """\
 Examples:
   muselets predict checkpoint=checkpoints/NAME.ckpt data.path=song.mxl
@@ -63,6 +64,8 @@ Examples:
 
 Settings:
   query=           note names or ABC
+  rhythm=false     true keeps only matches with the query's rhythm
+  near=200         near matches to list after the exact ones
   like=            a score, to rank pieces by their likeness to it""",
 }
 

@@ -52,6 +52,10 @@ class Corpus:
             f"<Corpus of {len(self):,} pieces from {self.root or 'the demo'}, {len(self.skipped):,} skipped>"
         )
 
+    def name(self, row: int) -> str:
+        """A piece's path, and its tune where it has one."""
+        return f"{self.paths[row]} #{self.tunes[row]}" if self.tunes[row] else self.paths[row]
+
     def take(self, rows: ArrayLike) -> Self:
         """The pieces at these indices, or under this mask. `skipped` and `notices` stay whole."""
         pieces = self.pieces.take(rows)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from muselets.score.key import estimate_key
-from muselets.score.lines import chord_numbers
 from muselets.score.piece import Piece
 from muselets.score.spelling import Pitch, pitches_of
 
@@ -46,6 +45,8 @@ class Phrase:
 
 def phrase_in(piece: Piece, rows: np.ndarray) -> Phrase:
     """Some notes of a piece, in order, as chords that each last until the next."""
+    from muselets.score.lines import chord_numbers  # compiled code, which a search query does without
+
     notes = piece.notes[rows]
     if not len(notes):
         return Phrase(())

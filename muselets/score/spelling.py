@@ -1,5 +1,6 @@
 """Note names, by way of the line of fifths: F = -1, C = 0, G = 1, F sharp = 6."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,12 @@ class Pitch(NamedTuple):
         return LETTERS[self.step] + "♯" * whole + "♭" * -whole + arrow
 
     def __str__(self) -> str:
-        return f"{self.name}{self.octave}"
+        return _with_octave(self)
+
+
+@lru_cache(maxsize=4096)  # a vocabulary names millions of notes
+def _with_octave(pitch: Pitch) -> str:
+    return f"{pitch.name}{pitch.octave}"
 
 
 def fifths_of(semitone: np.ndarray, lowest: int) -> np.ndarray:

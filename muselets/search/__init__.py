@@ -1,1 +1,1 @@
-"""."""
+"""Finding a phrase in any key, and pieces like another."""

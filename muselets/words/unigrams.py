@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, count
 from operator import mul
 
@@ -62,7 +62,7 @@ def phrase_of(symbols: np.ndarray, kind: str, step: float) -> Phrase:
     intervals, ratios = {"melodic": (symbols, nothing), "rhythmic": (nothing, symbols)}.get(kind) or unpaired(
         symbols
     )
-    notes = zip(pitches_of_intervals(intervals), _durations(ratios, step), strict=True)
+    notes = zip(pitches_of_intervals(intervals), _durations(tuple(ratios.tolist()), step), strict=True)
     events = tuple(Event((pitch,), duration) for pitch, duration in notes)
     return Phrase(events, has_pitch=kind != "rhythmic", has_rhythm=kind != "melodic")
 
@@ -79,8 +79,9 @@ def pitches_of_intervals(quarter_tones: np.ndarray) -> list[Pitch]:
 _spelled = cache(Pitch.spelled)
 
 
-def _durations(ratios: np.ndarray, step: float) -> list[Fraction]:
-    lengths = list(accumulate((_simplest_ratio(r, step) for r in ratios.tolist()), mul, initial=Fraction(1)))
+@lru_cache(maxsize=2**16)
+def _durations(ratios: tuple[int, ...], step: float) -> list[Fraction]:
+    lengths = list(accumulate((_simplest_ratio(r, step) for r in ratios), mul, initial=Fraction(1)))
     whole = math.lcm(*(length.denominator for length in lengths))
     scale = Fraction(whole, 2 ** (int(max(lengths) * whole).bit_length() - 1))
     return [length * scale for length in lengths]
