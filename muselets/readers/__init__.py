@@ -39,7 +39,7 @@ SUFFIXES = frozenset((*_MODULES, *_MUSIC21_FORMATS, *_MUSESCORE)) - {".md"}
 
 
 def read(source: "str | os.PathLike[str] | Stream") -> list[Piece]:
-    """The pieces of a score file or a music21 Stream. Bad tunes in a tune book are left out with a warning."""
+    """The pieces of a score file or a music21 Stream. A bad tune in a book is left out with a warning."""
     if not isinstance(source, str | os.PathLike):
         return _reader("music21").from_stream(source)
     try:

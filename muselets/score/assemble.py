@@ -17,10 +17,11 @@ def consecutive_bars(
     durations: ArrayLike, numerators: ArrayLike, denominators: ArrayLike, numbers: Sequence[str]
 ) -> Bars:
     check_limit(len(numbers), MAX_BARS, "bars")
-    check_limit(float(np.sum(durations)), MAX_QUARTERS, "quarter notes of time")
-    lengths = ticks(durations)
+    quarters = np.asarray(durations, np.float64)
+    check_limit(quarters.sum(), MAX_QUARTERS, "quarter notes of time")
+    lengths = ticks(quarters)
     return Bars(
-        onset=(np.cumsum(lengths) - lengths) / TICKS_PER_QUARTER,
+        onset=(lengths.cumsum() - lengths) / TICKS_PER_QUARTER,
         duration=lengths / TICKS_PER_QUARTER,
         numerator=np.asarray(numerators, np.int32),
         denominator=np.asarray(denominators, np.int32),
@@ -51,7 +52,7 @@ def assemble(
         raise ReadError("a note has an impossible length or pitch")
     starts, lengths = ticks(notes.onset), ticks(notes.duration)
     order = np.lexsort((notes.pitch, notes.part, starts))
-    if tied_on is not None and np.any(tied_on):
+    if tied_on is not None and np.count_nonzero(tied_on):
         heads = np.asarray(tied_on, bool) & (lengths > 0)
         tails = ~notes.grace if tied_back is None else ~notes.grace & np.asarray(tied_back, bool)
         ties = _ties(notes, starts, lengths, order[heads[order]], order[tails[order]])
@@ -75,11 +76,12 @@ def _ties(
         return []
     # Number the moments at which tails start, so that times which differ by rounding share a key.
     times = starts[tails]
-    moments = np.cumsum(np.diff(times, prepend=times[0]) > TICK_TOLERANCE)
+    moments = np.zeros(len(times), np.intp)
+    (times[1:] - times[:-1] > TICK_TOLERANCE).cumsum(out=moments[1:])
     ends = starts[heads] + lengths[heads]
-    nearest = np.minimum(np.searchsorted(times, ends - TICK_TOLERANCE), len(tails) - 1)
+    nearest = np.minimum(times.searchsorted(ends - TICK_TOLERANCE), len(tails) - 1)
     arrives = np.abs(times[nearest] - ends) <= TICK_TOLERANCE
-    arrives &= times[np.searchsorted(moments, moments[nearest])] > starts[heads]
+    arrives &= times[moments.searchsorted(moments[nearest])] > starts[heads]
     heads, wanted = heads[arrives], moments[nearest[arrives]]
     is_wanted = np.bincount(wanted, minlength=len(tails))[moments] > 0
 

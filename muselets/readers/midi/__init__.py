@@ -10,10 +10,8 @@ from muselets.readers.midi.piece import make_piece
 from muselets.readers.midi.quick import read_ordinary_track
 from muselets.readers.midi.tracks import Track, read_track
 from muselets.readers.names import one_line
-from muselets.score import Bars, Notes, Piece
-from muselets.score.limits import MAX_BARS, MAX_MIDI_BYTES, MAX_NOTES, MAX_PARTS, MAX_QUARTERS, check_limit
-from muselets.score.piece import UNSPELLED
-from muselets.score.time import TICKS_PER_QUARTER, snapped
+from muselets.score import Piece
+from muselets.score.limits import MAX_BARS, MAX_MIDI_BYTES, MAX_NOTES, MAX_PARTS, check_limit
 
 _LONGEST_WRAPPER = 4096
 _FRAME_RATES = {24: 24.0, 25: 25.0, 29: 30_000 / 1001, 30: 30.0}
