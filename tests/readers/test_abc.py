@@ -82,7 +82,9 @@ def test_key_signatures(key, alterations):
         ('"^a \\"cab\\" | b"C', [60]),
         ("!D.C. al fine!C ! D E!F|G", [60, 62, 64, 65, 67]),
         ("HC TD uE vF ~G .A y2 (B`c)$", [60, 62, 64, 65, 67, 69, 71, 72]),
-        ("C D\nw: a bad\\\nface\n+: cab\nE F % egg", [60, 62, 64, 65]),
+        ("C D\nw: a bad\\\nold fish\n+: cab\nE F % egg", [60, 62, 64, 65]),
+        ("C D\\\nw: a bad\\\nE F", [60, 62, 64, 65]),
+        ("C D|] Fine", [60, 62]),
         ("C\n%%begintext\nA bad egg\n\n%%endtext\nD", [60, 62]),
         ("C D|\nA:|", [60, 62, 69]),
         ("C D|\nD.C. al Fine", [60, 62]),
@@ -107,6 +109,7 @@ def test_pitches(body, pitches):
         ("(2AB c", "0+3/2 3/2+3/2 3+1"),
         ("(5::1A [M:6/8] (5::1A (6::1A (4::1A", "0+2/5 2/5+3/5 1+1/3 4/3+3/4"),
         ("(3:2:5A(3B/c/d/ e f", "0+2/3 2/3+2/9 8/9+2/9 10/9+2/9 4/3+2/3 2+1"),
+        ("(3A2B (3cde", "0+4/3 4/3+2/3 2+2/3 8/3+2/3 10/3+2/3"),
         ("(3[CE]A>B", "0+2/3 0+2/3 2/3+1 5/3+1/3"),
         ("[C2E2]3 G", "0+6 0+6 6+1"),
         ("[CE2] G", "0+1 0+2 1+1"),
@@ -153,6 +156,11 @@ def test_a_line_break_ends_a_full_bar_only():
     piece = tune("^F4\nF2\nG2|A4\\\nB|")
     assert piece.bars.duration.tolist() == [4, 4, 5]
     assert piece.notes.pitch.tolist()[:2] == [66, 65]
+
+
+def test_where_no_line_ends_with_a_bar_line_the_bar_before_says_what_is_full():
+    assert tune("A4|B2|c2\nd2|e6|f5\ng|a4").bars.duration.tolist() == [4, 2, 2, 2, 6, 6, 4]
+    assert tune("A4|B2|c2\nd2|").bars.duration.tolist() == [4, 2, 4]
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,9 @@ class Tune:
         self._macros: dict[str, str] = {}
         self._user_symbols: set[str] = set()
         self._voice: Voice | None = None
-        self._system: tuple[Voice, int] | None = None  # the longest voice, and its bars, at the last %%score
+        self._system: tuple[Voice, int] | None = None  # the voice, and its bar, at the last %%score
         self._in_header = True
+        self._lines_end_open = False  # no line ends with a bar line
         self._line = 0
 
     def inherit(self) -> "Tune":
@@ -64,16 +65,14 @@ class Tune:
 
     def read(self, lines: list[Line]) -> None:
         has_key = any(line.startswith("K:") for _, line in lines)
+        self._lines_end_open = not any(line.endswith(("|", "|]")) for _, line in lines)
         for self._line, letter, text in _whole_fields(lines):
             try:
                 if letter:
                     self._field(letter, text)
-                elif self._in_header and has_key and not symbols.is_barred_music(text):
-                    continue  # the header's text often runs over several lines
-                elif "|" not in text and symbols.is_prose(text, self._user_symbols):
-                    self.warn("words among the music are ignored")
-                else:
-                    self._music(text)
+                # Text in the header often runs on over several lines.
+                elif not (self._in_header and has_key) or symbols.is_barred_music(text):
+                    self._music(self._without_words(text))
             except ReadError as error:
                 raise ReadError(f"line {self._line}: {error.reason}") from None
         for voice in self.voices.values():
@@ -169,6 +168,14 @@ class Tune:
             voice.catch_up(*self._system)
         return voice
 
+    def _without_words(self, line: str) -> str:
+        """Cut off a remark after the last bar line, such as "Fine", whose letters would pass for notes."""
+        music, bar, rest = line.rpartition("|")
+        if rest.count('"') % 2 or not symbols.is_prose(rest, self._user_symbols):
+            return line
+        self.warn("words among the music are ignored")
+        return music + bar
+
     def _music(self, line: str) -> None:
         self._end_header()
         for target, replacement in self._macros.items():
@@ -193,7 +200,7 @@ class Tune:
             else:
                 self._rarer_symbol(voice, kind, text)
         if voice and not line.endswith("\\"):
-            voice.end_line()
+            voice.end_line(meter_may_vary=self._lines_end_open)
 
     def _rarer_symbol(self, voice: Voice, kind: str, text: str) -> None:
         match kind:
@@ -230,13 +237,13 @@ def _whole_fields(lines: list[Line]) -> Iterator[tuple[int, str, str]]:
         is_field = FIELD.match(line)
         if letter and line.startswith("+:"):
             pieces.append(line[2:].strip())
-        elif letter and letter not in "KLMPQVI" and not is_field and pieces[-1].endswith("\\"):
+        elif letter and not is_field and pieces[-1].endswith("\\") and symbols.is_prose(line):
             pieces[-1:] = pieces[-1][:-1].rstrip(), line
         else:
             if letter:
-                yield start, letter, " ".join(pieces)
+                yield start, letter, " ".join(pieces).strip()
             start, letter, pieces = (number, line[0], [line[2:].strip()]) if is_field else (0, "", [""])
             if not is_field:
                 yield number, "", line
     if letter:
-        yield start, letter, " ".join(pieces)
+        yield start, letter, " ".join(pieces).strip()

@@ -105,12 +105,15 @@ class Voice:
     def start_tuplet(self, notes: int, in_time_of: int, count: int) -> None:
         if not notes or self.in_grace:
             return
+        count = count or notes
+        # One with too few notes left to hold this one was cut short, as in (3A2B (3cde.
+        self._tuplets = [tuplet for tuplet in self._tuplets if tuplet[1] >= count]
         if len(self._tuplets) >= _MAX_NESTING:
             raise ReadError(f"tuplets are nested more than {_MAX_NESTING} deep")
         beats = self.settings.meter[0]
         compound = beats > 3 and beats % 3 == 0
         usual = 3 if notes in (2, 4, 8) or (compound and notes not in (3, 6)) else 2
-        self._tuplets.append(((in_time_of or usual) / notes, count or notes))
+        self._tuplets.append(((in_time_of or usual) / notes, count))
 
     def _count_in_tuplets(self) -> float:
         total = 1.0
@@ -143,9 +146,16 @@ class Voice:
     def end_overlay(self) -> None:
         self._overlay_start, self._layer = None, 0
 
-    def end_line(self) -> None:
-        """Many collections, Essen among them, leave out the bar line after a line's last full bar."""
-        if self._full_bar and self.now > self._full_bar - ROUNDING and self._next_scale == 1:
+    def end_line(self, meter_may_vary: bool) -> None:
+        """Many collections leave out the bar line after a line's last full bar.
+
+        Essen always does, and gives only the first of several meters: there the bar before is a guide too.
+        """
+        if not self._full_bar or self._next_scale != 1:
+            return
+        before = self.bar_lengths[-1] if meter_may_vary and len(self.bar_lengths) > 1 else self._full_bar
+        shorter, longer = sorted((before, self._full_bar))
+        if abs(self.now - shorter) < ROUNDING or self.now > longer - ROUNDING:
             layer = self._layer
             self.end_bar()
             self._layer_at_line_end = layer
