@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from muselets.commands.failure import EXPECTED, one_line
 from muselets.commands.folder import choose_folder
 from muselets.commands.overrides import plain_text, quoted, quoted_override
 from muselets.commands.run import Run
-from muselets.commands.sweep import compare_jobs, record_failure
+from muselets.commands.sweep import compare_jobs, record_failure, share_of_machine
 from muselets.errors import MuseletsError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -71,7 +71,10 @@ def _run_job(command: str, config: DictConfig) -> float | None:
     overrides = [each for each in job.overrides.task if not each.startswith("output_dir=")]
     try:
         settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        with Run(command, settings, folder, overrides, job.job.num if is_sweep else None) as run:
+        with (
+            share_of_machine(job.launcher, folder.parent, job.job.num) if is_sweep else nullcontext(),
+            Run(command, settings, folder, overrides, job.job.num if is_sweep else None) as run,
+        ):
             return importlib.import_module(f"muselets.commands.{command}").execute(run)
     except (*EXPECTED, OmegaConfBaseException) as error:
         if not is_sweep:

@@ -1,6 +1,7 @@
 """The `muselets` entry point. It imports nothing heavy, so help and mistakes are answered at once."""
 
 import io
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a sharp sign still gets the table
         sys.stdout.reconfigure(errors="replace")
+    # A kill then unwinds as Ctrl-C does, and removes what is half written.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _dispatch(command, rest)
     except EXPECTED as error:
@@ -22,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(_INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _dispatch(command: str, arguments: list[str]) -> None:

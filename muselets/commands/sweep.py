@@ -1,11 +1,34 @@
-"""The one table that ends a sweep, made from its jobs' metrics, so that any launcher will do."""
+"""Sweeps: sharing the cores, and the closing table, made from the jobs' files under any launcher."""
 
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from muselets.commands.terminal import Terminal
+from muselets.cores import available_cores
 from muselets.errors import MuseletsError
+
+
+@contextmanager
+def share_of_machine(launcher: Any, folder: Path, job: int) -> Iterator[None]:
+    """Wait for free cores under submitit's local launcher, which starts all jobs at once.
+
+    Slurm and joblib hand out cores themselves.
+    """
+    if not launcher._target_.endswith("submitit_launcher.LocalLauncher"):
+        yield
+        return
+    import fcntl
+
+    cores = min(launcher.cpus_per_task or 1, available_cores())
+    seat = job % (available_cores() // cores)
+    os.environ["OMP_NUM_THREADS"] = str(cores)
+    with (folder / f".seat{seat}").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def record_failure(job_folder: Path, reason: str) -> None:

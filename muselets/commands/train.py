@@ -1,7 +1,11 @@
 """`muselets train`: read a corpus, fit topics, cross-validate classifiers, save a checkpoint and a report."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from muselets.commands.build import build_model
 from muselets.commands.folder import check_writable, unique_name
@@ -16,46 +20,45 @@ from muselets.evaluation.findings import study_findings
 from muselets.evaluation.folds import CrossValidation
 from muselets.evaluation.profile_grid import check_grid, profile_grid
 from muselets.evaluation.sentences import corpus_findings
-from muselets.evaluation.study import Study, run_study
+from muselets.evaluation.study import Study, fit_topics, run_study
 from muselets.evaluation.watcher import Watcher
 from muselets.pipeline.checkpoint import save
+from muselets.pipeline.model import MusicModel
+from muselets.training.devices import node_rank
 
 
 def execute(run: Run) -> float | None:
     """Returns what a sweeper should minimise: the best balanced error rate, or else the perplexity."""
     settings = run.settings
-    model, cv = build_model(settings), CrossValidation(**settings["cv"])
-    if model.topics is None and not model.named_classifiers:
-        raise MuseletsError(
-            "model=none with classifier=none leaves nothing to fit. For words alone, see `muselets analyze`"
-        )
-    if settings["grid"]:
-        check_grid(model, **settings["grid"])
+    model, cv = _checked_model(settings), CrossValidation(**settings["cv"])
     checkpoint = _checkpoint_path(run)
+    snapshot = Path(settings["resume"] or checkpoint.with_suffix(".unfinished.ckpt")).expanduser()
 
     corpus, second = run.read_corpus(), _second_corpus(run)
-    metrics = {"corpus": run.write_corpus_tables(corpus)}
-    if second is not None:
-        metrics["test_corpus"] = run.write_corpus_tables(second, "test_")
+    if settings["trainer"]["num_nodes"] > 1 and node_rank() > 0:
+        fit_topics(corpus, model, settings["seed"], Watcher(snapshot=snapshot))
+        return None
     for finding in corpus_findings(corpus):
         run.terminal.say(*finding)
 
-    snapshot = checkpoint.with_suffix(".unfinished.ckpt")
     notice = partial(run.terminal.say, is_warning=True)
     watcher = Watcher(run.terminal.progress, notice, run.folder / "tensorboard", snapshot)
-    study = run_study(corpus, model, cv=cv, second=second, seed=settings["seed"], watcher=watcher)
-    save(study.model, checkpoint)
-
+    with _resumable(watcher):
+        study = run_study(corpus, model, cv=cv, second=second, seed=settings["seed"], watcher=watcher)
+        save(study.model, checkpoint)
     grid = None
     if settings["grid"] and study.validation:
         grid = profile_grid(corpus, model, study.folds, watcher=watcher, **settings["grid"])
+
+    metrics = {"corpus": run.write_corpus_tables(corpus)} | study_metrics(study, grid)
+    if second is not None:
+        metrics["test_corpus"] = run.write_corpus_tables(second, "test_")
     write_study_tables(run, study, grid)
     show_study(run.terminal, study, grid)
     if study.encoded.encoder.reads_notes:
         metrics["keys"] = write_keys(run, corpus, study.encoded)
     for finding in study_findings(study):
         run.terminal.say(*finding)
-    metrics |= study_metrics(study, grid)
     log_summary(run, metrics)
     device, processes = _where_fitted(study)
     run.terminal.say(f"Ran on the {'GPU' if device == 'cuda' else 'CPU'}. Checkpoint: {checkpoint}")
@@ -63,6 +66,37 @@ def execute(run: Run) -> float | None:
     if study.validation:
         return 1 - study.validation.classifiers[study.validation.best].scores.balanced_accuracy
     return study.heldout.perplexity if study.heldout else None
+
+
+def _checked_model(settings: dict[str, Any]) -> MusicModel:
+    model, trainer = build_model(settings), settings["trainer"]
+    if model.topics is None and not model.named_classifiers:
+        raise MuseletsError(
+            "model=none with classifier=none leaves nothing to fit. For words alone, see `muselets analyze`"
+        )
+    if model.topics is None and settings["resume"]:
+        raise MuseletsError("resume continues the fit of a topic model, and model=none has none")
+    if trainer["devices"] * trainer["num_nodes"] > 1 and not hasattr(model.topics, "devices"):
+        raise MuseletsError(
+            "Only model=lda and model=prodlda run in several processes: set trainer.devices=1"
+        )
+    if settings["grid"]:
+        check_grid(model, **settings["grid"])
+    return model
+
+
+@contextmanager
+def _resumable(watcher: Watcher) -> Iterator[None]:
+    """Say how to go on after Ctrl-C, and remove the unfinished checkpoints once the finished one is saved."""
+    assert watcher.snapshot and watcher.heldout_snapshot
+    try:
+        yield
+    except KeyboardInterrupt:
+        if watcher.snapshot.exists():
+            watcher.notice(f"To go on, repeat the command with resume={shlex.quote(str(watcher.snapshot))}")
+        raise
+    watcher.snapshot.unlink(missing_ok=True)
+    watcher.heldout_snapshot.unlink(missing_ok=True)
 
 
 def _checkpoint_path(run: Run) -> Path:

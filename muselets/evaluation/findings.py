@@ -63,7 +63,7 @@ def _classifier_findings(study: Study, validation: Validation) -> Iterator[Findi
         "length": "the labels may differ in length rather than in style",
         "key": "the labels may differ in key rather than in style",
     } | ({"words": "the topics summarise the words but add no accuracy"} if study.topics else {})
-    beaten = []
+    beaten: list[str] = []
     for baseline, lesson in lessons.items():
         outcome = validation.baselines[baseline]
         figure = f"{outcome.scores.balanced_accuracy:.1%}"
@@ -71,13 +71,13 @@ def _classifier_findings(study: Study, validation: Validation) -> Iterator[Findi
             beaten.append(f"{baseline} ({figure})")
             continue
         better = clearly_better(outcome.predicted, best.predicted, folds.truth, folds.groups)
+        if not (better or beaten or baseline == "majority"):
+            continue  # to match a model that is at chance is no news
         yield Finding(
             f"The {baseline} baseline ({BASELINES[baseline]}) does "
             f"{'better than' if better else 'as well as'} the model, at {figure} balanced: {lesson}.",
             True,
         )
-        if baseline == "majority":
-            return
     if beaten:
         yield Finding(f"In balanced accuracy it clearly beats these baselines: {listed(beaten)}.")
     length, chance = validation.baselines["length"].scores.balanced_accuracy, 1 / len(folds.classes)

@@ -73,16 +73,12 @@ def run_study(
         _check_k(model, folds)
     second_rows = None if second is None else scorable_rows(second, corpus, folds.classes)
 
-    watcher.progress("Making words", 0, None)
-    prepared = model.new_encoder().prepare(corpus.pieces)
-    watcher.progress("Making words", 1, 1)
+    prepared, encoded, heldout, seconds = fit_topics(corpus, model, seed, watcher)
     started = time.monotonic()
-    encoded = _fit_whole(model, prepared, watcher)
     labels = np.where(np.isin(corpus.labels, folds.classes), corpus.labels, "")
     model.fit_encoded(encoded, labels if classify else None, corpus.groups if cv.grouped else corpus.copies)
     if classify:
-        _announce_long_wait(time.monotonic() - started, folds, watcher)
-    heldout = _held_out(model, corpus, prepared, seed, watcher)
+        _announce_long_wait(seconds + time.monotonic() - started, folds, watcher)
 
     validation = cross_validate(model, corpus, encoded, prepared, folds, seed, watcher) if classify else None
     if validation:
@@ -93,6 +89,19 @@ def run_study(
     return Study(
         corpus, model, encoded, summarise_topics(encoded, corpus), heldout, cv, folds, validation, scored
     )
+
+
+def fit_topics(
+    corpus: Corpus, model: MusicModel, seed: int, watcher: Watcher
+) -> tuple[Prepared, Encoded, HeldOut | None, float]:
+    """The two fits in which every node of a cluster takes part, and the seconds that the first one took."""
+    watcher.progress("Making words", 0, None)
+    prepared = model.new_encoder().prepare(corpus.pieces)
+    watcher.progress("Making words", 1, 1)
+    started = time.monotonic()
+    encoded = _fit_whole(model, prepared, watcher)
+    seconds = time.monotonic() - started
+    return prepared, encoded, _held_out(model, corpus, prepared, seed, watcher), seconds
 
 
 def _check_k(model: MusicModel, folds: Folds) -> None:

@@ -17,8 +17,6 @@ from muselets.words.vocabulary import UNKNOWN
 
 _TELLING_WORDS = 3
 _MAX_PASSAGE_BARS = 4
-# A topic within this of its average share says little about which way it pulls.
-_SLOPE_DAMPING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +65,7 @@ def explain(model: MusicModel, piece: Piece, classifier: str | None = None, pass
         column = model.encoder_.words.vocabulary_.columns(found.codes())
         values = by_feature[column] / np.bincount(column)[column]
     else:
-        values = _through_topics(by_feature, features[0] - chosen.mean_piece_, posteriors)
+        values = _through_topics(by_feature, features[0], posteriors)
 
     places, place = np.unique(np.c_[found.part, found.bar], axis=0, return_inverse=True)
     contributions = np.bincount(place, values, len(places))
@@ -136,15 +134,15 @@ def covered_notes(piece: Piece, found: Occurrences) -> np.ndarray:
     return covered & ~notes.grace & ~notes.unpitched
 
 
-def _through_topics(by_topic: np.ndarray, deviation: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
-    """Each word gets an equal part of the total, plus what its own topics add to or take from the mixture.
+def _through_topics(by_topic: np.ndarray, mixture: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    """Each word gets an equal part of the total, plus what its topics are worth beyond the average.
 
-    The second terms sum to zero, so the total is kept whatever the slopes.
+    The second terms sum to zero, so the total is kept.
     """
     if not len(posteriors):
         return np.zeros(0)
-    slopes = by_topic * deviation / (deviation**2 + _SLOPE_DAMPING**2)
-    return (by_topic.sum() + (posteriors - posteriors.mean(axis=0)) @ slopes) / len(posteriors)
+    worth = posteriors.astype(np.float64) @ (by_topic / np.maximum(mixture, 1e-12))
+    return (by_topic.sum() + worth - worth.mean()) / len(posteriors)
 
 
 def _passage(

@@ -38,7 +38,8 @@ def test_styles_are_told_apart_and_topics_follow_them(styles):
     accuracy = {name: each.scores.accuracy for name, each in study.validation.baselines.items()}
     assert study.validation.classifiers["pda"].scores.accuracy > 0.9
     assert accuracy["majority"] == pytest.approx(1 / 3)
-    assert {(topic.tracks, topic.label) for topic in study.topics} == {("label", s) for s in styles.labels}
+    assert {topic.label for topic in study.topics} == set(styles.labels)
+    assert all(topic.by_label > 0.7 and topic.by_length == 0 for topic in study.topics)
     assert all(styles.labels[topic.typical[0]] == topic.label for topic in study.topics)
     assert np.mean(study.out_of_fold().labels == styles.labels) > 0.9
 

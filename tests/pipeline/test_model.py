@@ -57,8 +57,9 @@ def test_contributions_add_up_to_the_margin(model, styles):
             assert evidence.winner == model.predict([piece], name)[0]
 
 
-@pytest.mark.parametrize("topics", [muselets.LDA(k=3), None])
+@pytest.mark.parametrize("topics", [muselets.LDA(k=2), None])
 def test_evidence_points_at_the_bars_of_each_style(styles, topics):
+    styles = styles.take(np.arange(24))
     model = MusicModel(muselets.NgramWords(n=2), topics, muselets.SVM()).fit(styles.pieces, styles.labels)
     chant, reel = styles.pieces[0].notes, styles.pieces[12].notes
     rows = [

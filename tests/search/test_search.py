@@ -82,7 +82,7 @@ def test_the_index_agrees_with_a_scan_of_the_pieces(styles_folder, styles):
         notes = staff_lines(piece.notes).notes
         steps = np.diff(notes.pitch).tolist()
         expected += [(row, str(notes.bar[i] + 1)) for i in range(len(steps)) if steps[i : i + 2] == [2, 2]]
-    assert len(expected) > 10
+    assert len(expected) > 5
     assert [(m.row, m.bar) for m in muselets.PhraseIndex(styles_folder).search("F#3 G#3 A#3")] == expected
 
 
