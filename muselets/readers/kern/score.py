@@ -18,7 +18,7 @@ from muselets.score.time import TICK_TOLERANCE, TICKS_PER_QUARTER
 Record = tuple[int, str]  # line number and text
 
 _BAR_NUMBER = re.compile(r"=[^\d\t]{0,3}(\d{1,9}[a-z]?)")
-_ROW_WIDTH = 3 + len(tokens.Note._fields)
+_ROW_WIDTH = 3 + tokens.NOTE_WIDTH
 
 
 def read_score(records: list[Record], title: str, tune: str) -> Piece:
@@ -70,7 +70,8 @@ class _Score:
                     match = _BAR_NUMBER.search(line)
                     self.next_number = match[1] if match else self.next_number or ""
                 elif kind == "*":
-                    self.end = self._latest_end()
+                    if "*-" in line or "*v" in line:
+                        self.end = self._latest_end()
                     self.spines.interpret(fields)
                     columns = len(self.spines.all)
                 else:
@@ -95,7 +96,7 @@ class _Score:
         self.now = now
         if self.next_number is not None:
             self._start_bar(now)
-        rows, bar, soonest = self.rows, len(self.bar_onsets) - 1, now - TICK_TOLERANCE
+        rows, bar, soonest = self.rows, len(self.bar_onsets) - 1.0, now - TICK_TOLERANCE
         for spine, (duration, notes) in starting:
             if 0 < spine.end < soonest:
                 self.warnings.setdefault("the rhythms of the spines do not add up to the same time", number)

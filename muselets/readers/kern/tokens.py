@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
 
 from muselets.errors import ReadError
 from muselets.readers.numbering import NO_METER
@@ -16,24 +15,17 @@ _PITCH = re.compile(r"([a-gA-G])\1*")
 _METER = re.compile(r"\*M\(?(\d{1,3}(?:\+\d{1,3}){0,30})\)?/(\d{1,3}(?:%\d{1,3})?)")
 
 
-class Note(NamedTuple):
-    duration: float  # ticks
-    pitch: int
-    step: int
-    unpitched: bool
-    hidden: bool
-    tied_on: bool
-    tied_back: bool
-
-
-class Token(NamedTuple):
-    duration: float | None  # ticks; 0 for grace notes, None where the token gives none
-    notes: tuple[Note, ...]
+# Duration in ticks, pitch, step, unpitched, hidden, tied on and tied back: floats, which NumPy takes fastest.
+Note = tuple[float, ...]
+NOTE_WIDTH = 7
 
 
 @lru_cache(maxsize=2**15)
-def token(text: str) -> Token:
-    """A note, rest or chord. A chord lasts as its first note, whose length the others may leave out."""
+def token(text: str) -> tuple[float | None, tuple[Note, ...]]:
+    """The duration (None where none is given) and notes of a note, rest or chord.
+
+    A chord lasts as its first note, whose length the others may leave out.
+    """
     check_limit(len(text), _MAX_TOKEN, "characters in one token")
     members = text.split()
     durations = [_duration(member) for member in members]
@@ -52,8 +44,9 @@ def token(text: str) -> Token:
             raise ReadError(f"{member[:20]!r} is not a possible pitch")
         length = (first or 0) if duration is None else duration
         tied_on = "[" in member or "_" in member
-        notes.append(Note(length, pitch, step, "R" in member, "yy" in member, tied_on, tied_back))
-    return Token(first, tuple(notes))
+        note = (length, pitch, step, "R" in member, "yy" in member, tied_on, tied_back)
+        notes.append(tuple(map(float, note)))
+    return first, tuple(notes)
 
 
 def _duration(member: str) -> float | None:
