@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from music21 import chord, converter, harmony, meter, note, spanner, stream
+from music21.exceptions21 import Music21Exception
 
 from muselets.errors import ReadError
 from muselets.readers.archive import open_zip, unpack
@@ -67,12 +68,15 @@ def from_stream(source: object) -> list[Piece]:
     """One piece, or one for each score of an Opus. The Stream is left as it is."""
     if not isinstance(source, stream.Stream):
         raise ReadError(f"expected a path or a music21 Stream, not {type(source).__name__}")
-    if not isinstance(source, stream.Opus):
-        return [_piece(source, "")]
-    return [
-        _piece(score, str(getattr(score.metadata, "number", None) or index))
-        for index, score in enumerate(source.scores, 1)
-    ]
+    try:
+        if not isinstance(source, stream.Opus):
+            return [_piece(source, "")]
+        return [
+            _piece(score, str(getattr(score.metadata, "number", None) or index))
+            for index, score in enumerate(source.scores, 1)
+        ]
+    except Music21Exception as error:
+        raise ReadError(f"music21 cannot make sense of it: {one_line(str(error))[:100]}") from None
 
 
 def _piece(score: stream.Stream, tune: str) -> Piece:

@@ -4,7 +4,7 @@ from muselets.errors import ReadError
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 256 * 2**20
-MAX_MIDI_BYTES = 32 * 2**20
+MAX_MIDI_BYTES = 16 * 2**20
 MAX_MUSIC21_BYTES = 32 * 2**20  # unpacked, of the formats that music21 reads for us
 MAX_XML_MARKUP = 10_000_000  # tags and attributes: each costs a node in memory, however short
 MAX_NOTES = 2_000_000

@@ -70,9 +70,7 @@ def test_without_a_usable_signature_the_meter_is_four_four(sign):
 
 
 def test_bar_numbers_go_on_in_a_long_piece():
-    assert (
-        parse(smf("00903c50 8f7f803c00", division=1).replace(b"\x8f", b"\xff"))[0].bars.number[-1] == "4096"
-    )
+    assert parse(smf("00903c50 ff7f803c00", division=1))[0].bars.number[-1] == "4096"
 
 
 def test_smpte_time_follows_the_tempo():
@@ -109,6 +107,7 @@ def test_a_sloppy_frame_changes_nothing(spoil):
         (smf(C, division=0), "time division"),
         (smf(), "no tracks"),
         (smf("ffffff7f903c50 00803c00" * 20), "quarter notes"),
+        (smf(C + "ffffff7fff0100" * 15 + C + "ffffff7fff0100"), "quarter notes"),
         (smf("00ff580401071808 00903c50 ffff7f803c00"), "bars"),
         (smf(*["00903c50 ffff7f803c00"] * 30, kind=2), "bars"),
     ],

@@ -57,7 +57,7 @@ def _split(data: bytes) -> tuple[int, int, list[bytes], list[str]]:
         raise ReadError(
             f"its time division, {division:#06x}, is neither ticks per quarter note nor SMPTE time"
         )
-    chunks, warnings = [], []
+    chunks: list[bytes] = []
     at = start + 14
     # Searching, not stepping, passes over padding and foreign chunks.
     while (at := data.find(b"MTrk", at) + 8) > 7:
@@ -76,8 +76,8 @@ def _split(data: bytes) -> tuple[int, int, list[bytes], list[str]]:
         at = end
     if not chunks:
         raise ReadError("it has a MIDI header but no tracks")
-    if len(chunks) < declared:
-        warnings.append(f"{declared - len(chunks)} of its {declared} tracks are missing")
+    missing = declared - len(chunks)
+    warnings = [f"{missing} of its {declared} tracks are missing"] if missing > 0 else []
     return kind, division, chunks, warnings
 
 

@@ -1,7 +1,7 @@
 """Ordinary MIDI tracks, through symusic's native parser.
 
-symusic drops notes that never end, splits a channel at each change of program, misreads F7 events and running
-status after a system-exclusive message. Such tracks are left to `tracks.read_track`.
+symusic drops notes that never end, splits a channel at each change of program, and misreads F7 events and
+running status after a system-exclusive message. Such tracks give None, and are left to `tracks.read_track`.
 """
 
 import re
@@ -49,17 +49,23 @@ def read_ordinary_track(events: bytes) -> Track | None:
     for track in _items(score.tracks):
         if track.notes:
             notes = track.notes.numpy()
-            if track.end() >= _TOO_LONG or notes["time"][0] < 0:  # negative once 32 bits overflow
+            start = notes["time"]
+            if track.end() >= _TOO_LONG or start[start.argmin()] < 0:  # negative once 32 bits overflow
                 return None
-            channels.append(Channel(notes["time"], notes["duration"], notes["pitch"], track.is_drum))
-    if len(channels) > 1 and any(events.find(on + 0x30, events.find(on)) >= 0 for on in note_ons):
+            channels.append(Channel(start, notes["duration"], notes["pitch"], track.is_drum))
+    if len(channels) > 1 and _may_change_program(events, note_ons):
         count = _count_channels(events)
         if count == 1:
-            start, length, key, is_drums = zip(*channels, strict=True)
-            channels = [Channel(*map(np.concatenate, (start, length, key)), is_drums[0])]
+            starts, lengths, keys, is_drums = zip(*channels, strict=True)
+            channels = [Channel(np.hstack(starts), np.hstack(lengths), np.hstack(keys), is_drums[0])]
         elif count != len(channels):
             return None
     return Track(channels, meters)
+
+
+def _may_change_program(events: bytes, note_ons: list[int]) -> bool:
+    """Whether a channel's program-change status, Cn, comes after its first note-on, 9n."""
+    return any(events.find(0xC0 | status & 15, events.find(status)) >= 0 for status in note_ons)
 
 
 def _parse(events: bytes) -> ScoreTick | None:

@@ -115,7 +115,7 @@ def _bars(read: list[Part], places: list[Sequence[int]]) -> Bars:
     for stack in stacks:
         top = stack[0]
         meter = top.meter if top.meter[0] else next((m.meter for m in stack if m.meter[0]), NO_METER)
-        lengths.append(_bar_length(stack, full_length(meter), is_first=not meters))
+        lengths.append(_bar_length(stack, full_length(meter), is_first=stack is stacks[0]))
         meters.append(meter)
         # MuseScore and Finale call an uncounted bar X1, X2 and so on, which no reader of the score sees.
         number = numbers[-1] if top.number.startswith("X") else top.number

@@ -10,7 +10,7 @@ from muselets.readers.archive import open_zip, unpack
 from muselets.readers.names import one_line
 from muselets.score.limits import MAX_XML_MARKUP, check_limit
 
-Element = Any  # lxml's element, whose published stubs lack half of its methods
+Element = Any  # lxml's element, whose stubs are incomplete
 
 LONGEST_LABEL = 32  # of a bar
 
@@ -68,7 +68,7 @@ def _parse_xml(data: bytes, warnings: list[str]) -> Element:
         root = None
     if root is None:
         raise ReadError("it is not XML, or not in the encoding that it declares")
-    faults = list(parser.error_log.filter_from_errors())  # type: ignore[attr-defined]
+    faults = list(parser.error_log.filter_from_errors())
     for fault in faults:
         if len(faults) >= _LONGEST_LOG or not _spoils_only_text(fault, root, data):
             cause = one_line(fault.message)[:100]
