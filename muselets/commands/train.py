@@ -43,7 +43,7 @@ def execute(run: Run) -> float | None:
 
     notice = partial(run.terminal.say, is_warning=True)
     watcher = Watcher(run.terminal.progress, notice, run.folder / "tensorboard", snapshot)
-    with _resumable(watcher):
+    with _resumable(watcher, is_own=not settings["resume"]):
         study = run_study(corpus, model, cv=cv, second=second, seed=settings["seed"], watcher=watcher)
         save(study.model, checkpoint)
     grid = None
@@ -86,8 +86,8 @@ def _checked_model(settings: dict[str, Any]) -> MusicModel:
 
 
 @contextmanager
-def _resumable(watcher: Watcher) -> Iterator[None]:
-    """Say how to go on after Ctrl-C, and remove the unfinished checkpoints once the finished one is saved."""
+def _resumable(watcher: Watcher, is_own: bool) -> Iterator[None]:
+    """Say how to go on after Ctrl-C, and remove this run's unfinished checkpoint once it has finished."""
     assert watcher.snapshot and watcher.heldout_snapshot
     try:
         yield
@@ -95,7 +95,8 @@ def _resumable(watcher: Watcher) -> Iterator[None]:
         if watcher.snapshot.exists():
             watcher.notice(f"To go on, repeat the command with resume={shlex.quote(str(watcher.snapshot))}")
         raise
-    watcher.snapshot.unlink(missing_ok=True)
+    if is_own:
+        watcher.snapshot.unlink(missing_ok=True)
     watcher.heldout_snapshot.unlink(missing_ok=True)
 
 

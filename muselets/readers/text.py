@@ -8,16 +8,16 @@ MAX_TEXT_BYTES = 64 * 2**20
 MAX_LINES = 2_000_000
 MAX_PIECES = 100_000  # in one file
 
-# Short texts with one accented letter are misread when every code page competes.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+# In order of preference. UTF-16 and UTF-32 need their byte-order marks.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "latin_1"]
 
 
 def decode(data: bytes) -> str:
-    # Music looks like noise to the library's measure of mess, so it sees little and may reject nothing.
+    # Music looks like noise to the library's measure of mess, so that may neither reject nor rank.
     matches = from_bytes(
         data, cp_isolation=_ENCODINGS, steps=1, chunk_size=32, threshold=100, preemptive_behaviour=False
     )
-    return str(matches.best() or "")
+    return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=""))
 
 
 def lines_of(data: bytes) -> list[str]:

@@ -93,4 +93,4 @@ def test_a_killed_run_resumes_to_the_same_model(muselets_cli, styles_folder, tmp
     )
     first, second = (muselets.load(run.metrics["checkpoint"]).encoder_.topics for run in (resumed, whole))
     assert np.array_equal(first.components_, second.components_)
-    assert not unfinished.exists()
+    assert resumed.metrics["topics"] == whole.metrics["topics"]

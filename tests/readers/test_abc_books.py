@@ -15,7 +15,7 @@ def summary(data):
 @pytest.mark.parametrize(
     "data",
     [
-        *(BOOK.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")),
+        *(BOOK.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")),
         *(BOOK.replace("\n", end).encode() for end in ("\r\n", "\r", "\r\r\n", " \t\n", "\n  ", "\n\n")),
         BOOK.replace("X:2", "\ufeffX:2").encode(),
         BOOK.replace("\n\nA bad egg.\n", "").encode(),
