@@ -4,7 +4,7 @@ Features are dense (topic proportions, or a few other columns) or sparse (word w
 about 1). Sparse features are never made dense as a whole.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from muselets.checks import check_whole
+from muselets.checks import check_number, check_whole
 from muselets.errors import MuseletsError
 
 from .problem import Features, Problem, as_features
@@ -79,7 +79,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
         """Raise MuseletsError for a setting that cannot work."""
 
     def _fit(self, problem: Problem) -> None:
@@ -96,7 +96,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _fit_models(self, models: Sequence[Self], arguments: Sequence[tuple[Any, ...]]) -> None:
         check_whole("seed", self.seed, 0, 2**32 - 1)
-        self._check_parameters()
+        self.check()
         small = []
         for model, given in zip(models, arguments, strict=True):
             problem = Problem.checked(*given, is_sparse=self.wants_counts or None)  # type: ignore[misc]
@@ -121,13 +121,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return features
 
 
-def check_grid(name: str, values: Any, *, whole: bool = False, may_be_zero: bool = False) -> None:
-    """Refuse values to tune over, unless they are a positive number or a list of one or more."""
-    numbers = np.atleast_1d(values)
-    if not (
-        numbers.size
-        and numbers.dtype.kind in ("iu" if whole else "iuf")
-        and np.all(np.isfinite(numbers) & (numbers >= 0 if may_be_zero else numbers > 0))
-    ):
-        wanted = f"{'whole ' if whole else ''}numbers {'of 0 or more' if may_be_zero else 'above 0'}"
-        raise MuseletsError(f"{name} takes {wanted}, not {values!r}.")
+def check_grid(name: str, values: Any, check: Callable[..., None], *bounds: float) -> None:
+    """Apply one of `muselets.checks` to a value, or to each of a list of values to tune over."""
+    listed = list(values) if isinstance(values, list | tuple | range | np.ndarray) else [values]
+    if not listed:
+        raise MuseletsError(f"{name} needs at least one value")
+    for value in listed:
+        check(name, value, *bounds)
+
+
+def check_penalty(name: str, value: object) -> None:
+    if value != 0:
+        check_number(f"{name}, unless 0,", value, 0)

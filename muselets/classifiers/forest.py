@@ -1,7 +1,7 @@
 """A random forest: grown by scikit-learn, kept and read as plain arrays."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -72,7 +72,7 @@ class Forest(Classifier):
         self.tune = tune
         self.seed = seed
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
         check_whole("trees", self.trees, 1)
         check_choice("tune", self.tune, (False, True))
 
@@ -114,7 +114,7 @@ class Forest(Classifier):
         picks = rng.integers(count, size=(self.trees, min(count, _MAX_DRAWS)))
         draws = np.array([np.bincount(row, minlength=count).astype(np.uint16) for row in picks])[:, units]
 
-        def grow_one(times_drawn: np.ndarray, bits: np.random.BitGenerator) -> Trees:
+        def grow_one(times_drawn: np.ndarray, bits: np.random.BitGenerator) -> tuple[Any, np.ndarray]:
             model = DecisionTreeClassifier(
                 max_features=features_per_split, random_state=np.random.RandomState(bits)
             )
@@ -126,7 +126,8 @@ class Forest(Classifier):
         return _joined(grown, len(problem.classes)), draws
 
 
-def _joined(grown: list, classes: int) -> Trees:
+def _joined(grown: list[tuple[Any, np.ndarray]], classes: int) -> Trees:
+    """From scikit-learn's trees, each with the labels that it knows."""
     sizes = [tree.node_count for tree, _ in grown]
     roots = np.cumsum([0, *sizes[:-1]])
     children = np.concatenate([np.column_stack([t.children_left, t.children_right]) for t, _ in grown])

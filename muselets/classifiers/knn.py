@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from muselets.checks import check_whole
 from muselets.training.devices import choose_device
 
 from .base import Classifier, check_grid
@@ -38,8 +39,8 @@ class KNN(Classifier):
         self.seed = seed
         self.accelerator = accelerator
 
-    def _check_parameters(self) -> None:
-        check_grid("neighbours", self.neighbours, whole=True)
+    def check(self) -> None:
+        check_grid("neighbours", self.neighbours, check_whole, 1)
 
     def _fit(self, problem: Problem) -> None:
         # Shuffled, so that where too many pieces tie, those that vote are not the first label's.
@@ -51,7 +52,7 @@ class KNN(Classifier):
 
         grid = np.unique(self.neighbours)[::-1].tolist()  # a tie goes to the largest
         queries = self.pieces_[:_TUNING_ROWS] if len(rows) > _TUNING_ROWS else self.pieces_
-        groups = problem.groups[rows] if problem.groups.any() else rows
+        groups = problem.tuning_rows(len(problem.labels), self.seed)[1][rows]
         votes = self._votes(queries, grid, groups)
         self.k_ = grid[(votes.argmax(axis=2) == self.labels_[:_TUNING_ROWS]).sum(axis=1).argmax()]
 

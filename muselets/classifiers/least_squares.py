@@ -106,9 +106,9 @@ class SparseRegression(nn.Module):
 
     def gram_of(self, rows: np.ndarray) -> Tensor:
         if self.gram is not None:
-            return self.gram[rows][:, rows].double()
+            return self.gram if len(rows) == len(self.gram) else self.gram[rows][:, rows]
         chosen = self.features[rows]
-        return inner_products(chosen, chosen, self.diagonal.device).double()
+        return inner_products(chosen, chosen, self.diagonal.device)
 
     def linear_form(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """The weights and intercept for the features as given."""
@@ -121,10 +121,8 @@ class SparseRegression(nn.Module):
 
     @staticmethod
     def _by_cholesky(gram: Tensor, weights: Tensor, targets: Tensor, penalty: float) -> Tensor:
-        system = gram.double()
-        system.diagonal().add_(penalty / weights[:, 0])
         sides = torch.cat([targets, torch.ones_like(weights)], dim=1)
-        solved = torch.cholesky_solve(sides, torch.linalg.cholesky(system))
+        solved = torch.cholesky_solve(sides, _factor(gram, weights, penalty))
         free, per_intercept = solved[:, :-1], solved[:, -1:]
         return free - per_intercept * (free.sum(0) / per_intercept.sum())
 
@@ -163,3 +161,34 @@ def regression(features: Features, device: torch.device) -> DenseRegression | Sp
     if isinstance(features, np.ndarray):
         return DenseRegression(features, device)
     return SparseRegression(features, device)
+
+
+def left_out_outputs(
+    gram: Tensor, weights: Tensor, targets: Tensor, groups: np.ndarray, penalty: float
+) -> Tensor:
+    """What the regression would give each group if it were left out, without fitting again.
+
+    With G the matrix that takes the targets to the coefficients a, a group's residuals are inv(G_gg) a_g.
+    `weights` is one positive column.
+    """
+    inverse = torch.cholesky_inverse(_factor(gram, weights, penalty))
+    sums = inverse.sum(0)
+    inverse.addr_(sums, sums / sums.sum(), alpha=-1)  # frees the intercept
+    coefficients = inverse @ targets
+    order = np.argsort(groups, kind="stable")
+    size_of = np.bincount(groups)[groups[order]]
+    outputs = targets.clone()
+    for size in np.unique(size_of):  # all the groups of one size at once
+        rows = torch.as_tensor(order[size_of == size].reshape(-1, size), device=gram.device)
+        outputs[rows] -= torch.linalg.solve_ex(inverse[rows[:, :, None], rows[:, None]], coefficients[rows])[
+            0
+        ]
+    return outputs
+
+
+def _factor(gram: Tensor, weights: Tensor, penalty: float) -> Tensor:
+    """The Cholesky factor of K + penalty / s. Where pieces repeat, less than K's rounding error would not do."""
+    system = gram.to(torch.float64, copy=True)
+    rounding = 200 * torch.finfo(gram.dtype).eps * system.diagonal()
+    system.diagonal().add_(torch.maximum(penalty / weights[:, 0], rounding))
+    return torch.linalg.cholesky(system)

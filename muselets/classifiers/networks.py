@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 _STEPS_PER_ROUND = 20
-_FIRST_STEP = 0.1
+_FIRST_STEP = 0.2
 _MAX_STEP = 1.0
+_GAIN = 3  # starts the hidden units off the straight part of their curve
 
 
 def forward(inputs: Tensor, first: Tensor, second: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,7 +69,7 @@ class Networks(nn.Module):
 
         is_unit = np.arange(hidden) < sizes
         is_used = flat(is_unit.mT, is_unit, 1.0)
-        spread = flat(columns**-0.5, hidden**-0.5, 0.0)
+        spread = flat(_GAIN * columns**-0.5, hidden**-0.5, 0.0)
         buffers = {
             "inputs": inputs[rows].mT,
             "targets": indicators[rows].mT[:, None] * is_piece,

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 import torch
 
+from muselets.checks import check_whole
 from muselets.training.devices import choose_device
 
-from .base import Classifier, check_grid
+from .base import Classifier, check_grid, check_penalty
 from .networks import Networks, forward
 from .problem import Features, Problem, standardiser
 from .workers import spread
@@ -20,8 +21,9 @@ _SPARSE_COMPONENTS = 64
 _SPARSE_ROWS = 5000
 _INNER_FOLDS = 3
 _TUNING_ROWS = 1500
-_TUNING_STEPS = 40
-_FINAL_STEPS = 100
+_TUNING_STEPS = 30
+_FINAL_STEPS = 80
+_STARTS = 3  # final networks, whose logits are averaged: so small a one often stops at a poor minimum
 
 
 class PCAMLP(Classifier):
@@ -50,10 +52,10 @@ class PCAMLP(Classifier):
         self.seed = seed
         self.accelerator = accelerator
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
         if self.hidden is not None:
-            check_grid("hidden", self.hidden, whole=True)
-        check_grid("decays", self.decays, may_be_zero=True)
+            check_grid("hidden", self.hidden, check_whole, 1, 1000)
+        check_grid("decays", self.decays, check_penalty)
 
     def _fit_together(self, models: Sequence[Self], problems: Sequence[Problem]) -> None:
         from .rounds import train
@@ -68,7 +70,7 @@ class PCAMLP(Classifier):
         train(trials)
         choices = spread(self._best_setting, trials, samples, held)
         finals = [
-            self._networks(problem, np.ones((1, len(problem.labels)), bool), [choice], _FINAL_STEPS)
+            self._networks(problem, np.ones((1, len(problem.labels)), bool), [choice] * _STARTS, _FINAL_STEPS)
             for problem, choice in zip(projected, choices, strict=True)
         ]
         train(finals)
@@ -80,7 +82,7 @@ class PCAMLP(Classifier):
         device = choose_device(self.accelerator, float(features.shape[0]) * sum(w.size for w in self.layers_))
         tensors = [self._inputs(features).T[None], *self.layers_]
         _, logits = forward(*(torch.tensor(values, dtype=torch.float64, device=device) for values in tensors))
-        return logits[0].T.cpu().numpy()
+        return logits.mean(0).T.cpu().numpy()
 
     def _project(self, problem: Problem) -> Problem:
         """Fit the components, and return the problem with the network's inputs as its features."""
@@ -94,8 +96,9 @@ class PCAMLP(Classifier):
         variances, axes = np.linalg.eigh((reduced - mean).T @ (reduced - mean) / len(reduced))
         variances, axes = variances[::-1], axes[:, ::-1]
         kept = np.searchsorted(np.cumsum(variances), _VARIANCE_KEPT * variances.sum()) + 1
-        # As for standardised columns, the mean variance is 1: the decays assume that scale.
-        axes = axes[:, :kept] / np.sqrt(max(variances.mean(), 1e-12))
+        axes = axes[:, :kept]
+        if problem.is_sparse:  # the decays assume a mean variance of 1, as standardised columns have
+            axes = axes / np.sqrt(max(variances.mean(), 1e-12))
         self.components_, self.offset_ = basis @ axes, mean @ axes
         return problem._replace(features=self._inputs(problem.features))
 

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from muselets.training.devices import choose_device
 
-from .base import check_grid
-from .least_squares import SparseRegression
-from .leave_out import left_out_outputs
+from .base import check_grid, check_penalty
+from .least_squares import SparseRegression, left_out_outputs
 from .linear import LinearClassifier
 from .problem import Problem
 
+_PAPER_PENALTIES = (0.0, 1e-4, 0.1)
+_SPARSE_PENALTIES = (0.1, 1.0, 3.0)
 _INNER_FOLDS = 5
 _DENSE_TUNING_ROWS = 5000
 _SPARSE_TUNING_ROWS = 1000
@@ -23,29 +24,33 @@ _LEAST_SPARSE_PENALTY = 1e-4  # with more words than pieces, no penalty means no
 class PDA(LinearClassifier):
     """Linear discriminant analysis with covariance (within-class scatter + penalty * I) / pieces.
 
-    Scores are log-posteriors, up to a constant for each piece. `penalty_` is the one chosen from `penalties`.
+    Scores are log-posteriors, up to a constant for each piece. `penalty_` is the one chosen from `penalties`:
+    by default 0, 1e-4 and 0.1, or 0.1, 1 and 3 for sparse features.
     """
 
     penalty_: float
 
     def __init__(
-        self, penalties: Sequence[float] = (0.0, 1e-4, 0.1), seed: int = 0, accelerator: str = "auto"
+        self, penalties: Sequence[float] | None = None, seed: int = 0, accelerator: str = "auto"
     ) -> None:
         self.penalties = penalties
         self.seed = seed
         self.accelerator = accelerator
 
-    def _check_parameters(self) -> None:
-        check_grid("penalties", self.penalties, may_be_zero=True)
+    def check(self) -> None:
+        if self.penalties is not None:
+            check_grid("penalties", self.penalties, check_penalty)
 
     def _fit(self, problem: Problem) -> None:
         device = choose_device(self.accelerator, problem.work)
-        penalties = np.unique(self.penalties)[::-1].astype(np.float64)  # a tie goes to the strongest
+        default = _SPARSE_PENALTIES if problem.is_sparse else _PAPER_PENALTIES
+        penalties = np.unique(default if self.penalties is None else self.penalties)
+        penalties = penalties[::-1].astype(np.float64)  # a tie goes to the strongest
         (self._fit_sparse if problem.is_sparse else self._fit_dense)(problem, penalties, device)
 
     def _fit_dense(self, problem: Problem, penalties: np.ndarray, device: torch.device) -> None:
         identity = torch.eye(problem.features.shape[1], dtype=torch.float64, device=device)
-        ridges = torch.as_tensor(penalties.copy(), device=device)[:, None, None] * identity
+        ridges = torch.as_tensor(penalties, device=device)[:, None, None] * identity
         sample = problem.for_tuning(_DENSE_TUNING_ROWS, self.seed)
         features, members = _tensors(sample, device)
         held = torch.as_tensor(sample.inner_folds(_INNER_FOLDS, self.seed), device=device)[:, None, :, None]
@@ -62,15 +67,17 @@ class PDA(LinearClassifier):
 
         The penalty is the one whose regression best labels groups that it has not seen.
         """
-        penalties = np.unique(np.maximum(penalties, _LEAST_SPARSE_PENALTY))[::-1]
         regression = SparseRegression(problem.features, device)
         members = torch.as_tensor(problem.indicators, device=device)
         ones = torch.ones_like(members[:, :1])
         rows, groups = problem.tuning_rows(_SPARSE_TUNING_ROWS, self.seed)
-        trials = left_out_outputs(
-            regression.gram_of(rows), ones[rows], members[rows], groups, penalties.tolist()
-        )
-        self.penalty_ = float(penalties[int((trials.argmax(-1) == members[rows].argmax(-1)).sum(1).argmax())])
+        gram = regression.gram_of(rows)
+
+        def hits(penalty: float) -> int:
+            outputs = left_out_outputs(gram, ones[rows], members[rows], groups, penalty)
+            return int((outputs.argmax(1) == members[rows].argmax(1)).sum())
+
+        self.penalty_ = max(np.maximum(penalties, _LEAST_SPARSE_PENALTY).tolist(), key=hits)
 
         # The outputs for all classes add up to 1, so the last says nothing new.
         span = regression.solve(ones, members[:, :-1], self.penalty_)

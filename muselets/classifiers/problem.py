@@ -92,10 +92,16 @@ class Problem(NamedTuple):
         return float(self.features.size) * len(self.classes) * passes
 
     def tuning_rows(self, max_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """At most `max_rows` random rows, and their groups. A sole group cannot be left out, so it is split."""
+        """At most `max_rows` random rows, and their groups.
+
+        A class that lies within one group cannot be learnt with that group left out, so its pieces stand alone.
+        """
         rows = np.sort(np.random.default_rng(seed).permutation(len(self.labels))[:max_rows])
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return rows, groups if groups.any() else np.arange(len(rows))
+        labels, groups = self.labels[rows], self.groups[rows]
+        some_group = np.zeros(len(self.classes), np.int64)
+        some_group[labels] = groups
+        has_several = np.bincount(labels, groups != some_group[labels]) > 0
+        return rows, np.unique(np.where(has_several[labels], groups, -1 - rows), return_inverse=True)[1]
 
     def for_tuning(self, max_rows: int, seed: int) -> "Problem":
         rows, groups = self.tuning_rows(max_rows, seed)

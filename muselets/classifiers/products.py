@@ -1,21 +1,21 @@
 """Inner products between the rows of sparse matrices."""
 
-import warnings
-
 import numpy as np
 import torch
 from scipy import sparse
 
 from muselets.compiled import kernel
+from muselets.training.batches import torch_csr
 
 _DENSE_VALUES = 1 << 26  # the most that are made dense at a time
 _BLAS_GAIN = 100  # multiply-adds that BLAS does in the time of one scattered one
 
 
 def as_tensor(matrix: sparse.csr_array, device: torch.device) -> torch.Tensor:
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(*parts, size=matrix.shape, device=device, check_invariants=False)
+    starts, columns, values = (
+        torch.as_tensor(part, device=device) for part in (matrix.indptr, matrix.indices, matrix.data)
+    )
+    return torch_csr(starts, columns, values, matrix.shape[1])
 
 
 def inner_products(left: sparse.csr_array, right: sparse.csr_array, device: torch.device) -> torch.Tensor:

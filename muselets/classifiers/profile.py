@@ -67,7 +67,7 @@ class Profile(Classifier):
             check_whole("A profile size", size, 1, self.size)
         return self._compare(self._checked(features), sizes)[0]
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
         check_whole("size", self.size, 1)
         check_number("aging", self.aging, 0, 1)
         check_choice("similarity", self.similarity, SIMILARITIES)

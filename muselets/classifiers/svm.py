@@ -30,7 +30,7 @@ class SVM(LinearClassifier):
         self.seed = seed
         self.accelerator = accelerator
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
         check_number("cost", self.cost, 0)
 
     def _fit_together(self, models: Sequence[Self], problems: Sequence[Problem]) -> None:

@@ -1,0 +1,122 @@
+"""Nearest neighbours, the forest and the network."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+
+from muselets.classifiers import forest, knn
+from muselets.classifiers.forest import Forest
+from muselets.classifiers.knn import KNN
+from muselets.classifiers.networks import Networks, forward
+from muselets.classifiers.pca_mlp import PCAMLP
+from muselets.classifiers.problem import Problem
+from tests.classifiers.examples import proportions, weights
+
+
+@pytest.mark.parametrize("data", [proportions, weights])
+@pytest.mark.parametrize("k", [1, 5])
+def test_knn_casts_scikit_learns_votes(monkeypatch, data, k):
+    monkeypatch.setattr(knn, "_DENSE_CHUNK", 0)
+    monkeypatch.setattr(knn, "_SPARSE_CHUNK", 0)
+    features, labels = data(130, lean=1.0)
+    chances = KNN([k]).fit(features[:90], labels[:90]).predict_proba(features[90:])
+    votes = k * KNeighborsClassifier(k).fit(features[:90], labels[:90]).predict_proba(features[90:])
+    np.testing.assert_allclose(chances, (votes + 0.5 / 3) / (k + 0.5), atol=0.01)
+
+
+def test_pieces_as_near_as_the_kth_vote_too():
+    model = KNN([2]).fit([[0.0], [1], [1], [1], [1], [5]], list("aabbba"))
+    assert model.predict([[0.2]]) == "b"
+
+
+def test_a_drawn_vote_goes_to_the_nearer_class():
+    assert KNN([2]).fit([[0.0], [1]], ["a", "b"]).predict([[0.4], [0.6]]).tolist() == ["a", "b"]
+
+
+def test_empty_pieces_are_no_ones_neighbours():
+    features = sparse.csr_array([[0, 0, 0], [1, 0, 0], [0, 0, 1]])
+    assert KNN([1]).fit(features, ["empty", "a", "b"]).predict([[0.28, 0.96, 0]]) == "a"
+
+
+def test_k_is_not_chosen_on_copies_from_the_same_group():
+    features, labels = proportions(150, lean=1.0)
+    groups = np.arange(300) // 2
+    assert KNN([1, 25]).fit(features[groups], labels[groups]).k_ == 1
+    assert KNN([1, 25]).fit(features[groups], labels[groups], groups).k_ == 25
+
+
+@pytest.mark.parametrize("data", [proportions, weights])
+def test_stored_trees_vote_as_scikit_learns_own(monkeypatch, data):
+    monkeypatch.setattr(forest, "_CHUNK_VALUES", 1000)
+    features, labels = data(150, lean=1.0)
+    peer = RandomForestClassifier(7, min_samples_leaf=2, random_state=0).fit(features[:90], labels[:90])
+    trees = forest._joined([(model.tree_, peer.classes_) for model in peer.estimators_], 3)
+    np.testing.assert_allclose(trees.tally(trees.leaves(features)) / 7, peer.predict_proba(features))
+
+
+def test_the_forest_is_as_accurate_as_scikit_learns():
+    features, labels = proportions(1200, lean=2.0)
+    ours, peer = (
+        model.fit(features[:200], labels[:200]).score(features[200:], labels[200:])
+        for model in (Forest(), RandomForestClassifier(50, random_state=0))
+    )
+    assert ours > peer - 0.03
+
+
+def test_tuning_tries_more_columns_where_few_matter():
+    features = np.random.default_rng(0).random((100, 60))
+    assert Forest(20, tune=True).fit(features, features[:, 0] > 0.5).features_per_split_ in (31, 60)
+    assert Forest(20).fit(features, features[:, 0] > 0.5).features_per_split_ == 7
+
+
+def test_out_of_bag_pieces_are_out_with_their_group():
+    groups = np.arange(200) // 4
+    features = np.random.default_rng(0).random((50, 4))[groups]
+    grouped, fooled = (
+        Forest(20)._out_of_bag_hits(Problem.checked(features, groups % 2, given), 2)
+        for given in (groups, None)
+    )
+    assert grouped < 140 and fooled > 190
+
+
+def test_components_are_scikit_learns():
+    features, labels = proportions()
+    model = PCAMLP().fit(np.column_stack([np.ones(90), features]), labels)
+    ours = features @ model.components_[1:] - model.offset_
+    peer = PCA(0.99).fit_transform(StandardScaler().fit_transform(features))
+    assert ours.shape == peer.shape == (90, 5)
+    np.testing.assert_allclose(np.abs(ours), np.abs(peer), atol=1e-8)
+
+
+def test_written_gradients_are_autograds():
+    features, labels = proportions(20)
+    splits = np.arange(20) % 3 != np.arange(2)[:, None] * 2
+    grid = [(1, 0.0), (3, 0.1)]
+    networks = Networks(features, np.eye(3)[labels], splits, grid, steps=5, seed=0)
+    networks.advance()
+    flat = networks.weights.clone().requires_grad_()
+    first, second, bias = networks.layers(flat)
+    _, logits = forward(torch.tensor(features.T, dtype=torch.float32).expand(2, -1, -1), first, second, bias)
+    loss = 0
+    for index, own in enumerate(zip(first.reshape(4, 3, -1), second, bias, strict=True)):
+        rows, (hidden, decay) = splits[index // 2], grid[index % 2]
+        assert own[1].any(dim=0).sum() == hidden
+        loss += torch.nn.functional.cross_entropy(
+            logits[index].T[rows], torch.tensor(labels[rows]), reduction="sum"
+        )
+        loss += decay * sum(layer.square().sum() for layer in own)
+    loss.backward()
+    torch.testing.assert_close(networks.gradient(networks.layers(networks.weights)), flat.grad)
+
+
+def test_the_network_learns_what_no_line_can():
+    features = np.random.default_rng(0).normal(size=(600, 2))
+    labels = features.prod(axis=1) > 0
+    model = PCAMLP().fit(features[:300], labels[:300])
+    assert model.hidden_ > 1
+    assert model.score(features[300:], labels[300:]) > 0.85
