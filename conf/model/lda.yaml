@@ -4,6 +4,8 @@ alpha: null # null is learned
 eta: null
 inference: vem # cvb0, gibbs or online
 max_rounds: null # null is the method's own limit
+tolerance: 0.001 # relative change in the bound at which a fit stops
+batch_size: 4096 # pieces per minibatch of online
 seed: ${seed}
 accelerator: ${trainer.accelerator}
 devices: ${trainer.devices}

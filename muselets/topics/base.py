@@ -1,7 +1,6 @@
 """What every topic model offers."""
 
 from abc import ABC, abstractmethod
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from muselets.checks import check_whole
 from muselets.errors import MuseletsError
 from muselets.training.counts import checked_counts
 from muselets.training.monitor import Monitor
@@ -23,6 +23,10 @@ class TopicModel(TransformerMixin, BaseEstimator, ABC):
     components_: np.ndarray  # k x V non-negative weights
     seen_words_: np.ndarray  # V flags: whether the word occurs in training
     device_: str  # where the fit ran: "cpu" or "cuda"
+
+    def check(self) -> None:
+        """Refuse bad settings."""
+        check_whole("k", self.k, 1)
 
     @abstractmethod
     def fit(self, counts: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
@@ -65,7 +69,7 @@ class TopicModel(TransformerMixin, BaseEstimator, ABC):
 
     def _training_counts(self, counts: Any) -> tuple[sparse.csr_array, np.ndarray]:
         """Checked counts for `fit`, and the flags for `seen_words_`."""
-        require_whole_number("k", self.k, least=1)
+        self.check()
         matrix = checked_counts(counts)
         seen = np.zeros(matrix.shape[1], dtype=bool)
         seen[matrix.indices] = True
@@ -91,8 +95,3 @@ class TopicModel(TransformerMixin, BaseEstimator, ABC):
         tags.input_tags.sparse = True
         tags.input_tags.positive_only = True
         return tags
-
-
-def require_whole_number(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise MuseletsError(f"{name} must be a whole number, {least} or more, not {value!r}.")

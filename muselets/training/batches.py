@@ -19,13 +19,10 @@ class Pieces:
     def __init__(self, counts: sparse.csr_array) -> None:
         self.counts = counts
         self.total = counts.shape[0]  # pieces in all shards
-        self.rows = slice(None)  # which of them are here
 
     def shard(self, rank: int, processes: int) -> Self:
-        """Every `processes`-th piece. Unlike torch's distributed sampler, this never repeats one."""
         shard = copy.copy(self)
-        shard.rows = slice(rank, None, processes)
-        shard.counts = self.counts[shard.rows]
+        shard.counts = self.counts[shard_rows(rank, processes)]
         return shard
 
     def __iter__(self) -> Iterator[Any]:
@@ -33,6 +30,11 @@ class Pieces:
 
     def __len__(self) -> int:
         return 1
+
+
+def shard_rows(rank: int, processes: int) -> slice:
+    """A process's pieces. Unlike torch's distributed sampler, this never pads with repeated ones."""
+    return slice(rank, None, processes)
 
 
 def torch_csr(starts: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, width: int) -> torch.Tensor:

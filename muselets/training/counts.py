@@ -1,5 +1,7 @@
 """The one form in which models receive word counts."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ MAX_COUNT = 2**24  # float32 holds whole numbers exactly up to here
 def checked_counts(counts: Any) -> sparse.csr_array:
     """Any sparse or dense matrix as float32 CSR with sorted, distinct int32 columns and no stored zeros.
 
-    The result may share memory with `counts`, so it is never to be written to.
+    The result may share memory with `counts`, so its arrays are never to be written to.
     """
     try:
         matrix = counts if sparse.issparse(counts) else np.asarray(counts)
@@ -37,3 +39,20 @@ def checked_counts(counts: Any) -> sparse.csr_array:
     matrix.indices = np.ascontiguousarray(matrix.indices, dtype=index_type)
     matrix.indptr = np.ascontiguousarray(matrix.indptr, dtype=index_type)
     return matrix
+
+
+def piece_lengths(counts: sparse.csr_array) -> np.ndarray:
+    """Tokens per piece."""
+    return counts.sum(axis=1).astype(np.float64)
+
+
+def row_batches(counts: sparse.csr_array, entries: int) -> Iterator[tuple[slice, sparse.csr_array]]:
+    """Runs of pieces with about `entries` stored values each, which share the memory of `counts`."""
+    cuts = np.unique(np.searchsorted(counts.indptr, np.arange(entries, counts.nnz, entries)))
+    for first, last in pairwise([0, *cuts[cuts < counts.shape[0]], counts.shape[0]]):
+        batch = sparse.csr_array((last - first, counts.shape[1]), dtype=counts.dtype)
+        stored = slice(counts.indptr[first], counts.indptr[last])
+        # Slicing the matrix, or passing these to the constructor, would copy them.
+        batch.data, batch.indices = counts.data[stored], counts.indices[stored]
+        batch.indptr = counts.indptr[first : last + 1] - stored.start
+        yield slice(first, last), batch

@@ -44,8 +44,9 @@ def column_sums(counts: np.ndarray, prior: np.ndarray, weights: np.ndarray, work
 
 def word_weights(word_topics: np.ndarray, k: int, eta: float, workers: Workers) -> np.ndarray:
     """b_wk = exp E[ln beta_kw] as a table, given expected counts (a V x k table)."""
+    # The least size keeps an empty topic's weights, which are mere floors, from being scaled up.
     sizes = topic_sizes(word_topics)[:k] + len(word_topics) * eta
-    scales = table(2, k, np.stack([np.exp(-psi(sizes)).clip(max=1e9), np.full(k, _SMALLEST_WEIGHT)]))
+    scales = table(2, k, np.stack([np.exp(-psi(sizes.clip(min=0.5))), np.full(k, _SMALLEST_WEIGHT)]))
     weights = table(len(word_topics), k)
 
     def fill(start: int) -> None:

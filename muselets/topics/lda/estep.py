@@ -27,10 +27,17 @@ class Steps(NamedTuple):
     tolerance: float
 
 
+COLD_STEPS = Steps(50, 2e-3)  # for training, from even proportions
+
+
 class Expectations(NamedTuple):
     piece_weights: np.ndarray  # t
     word_pulls: np.ndarray  # N / b
     log_norms: float  # sum of x ln z
+
+
+def even_topics(lengths: np.ndarray, k: int) -> np.ndarray:
+    return table(len(lengths), k, lengths[:, None] / k)
 
 
 def settle_pieces(

@@ -38,13 +38,12 @@ def grid_size(counts: sparse.csr_array, work: float) -> int:
 
 
 def sweep_grid(
-    cuts: np.ndarray, sizes: np.ndarray, update: Callable[[int, int, np.ndarray], None], workers: Workers
+    parts: int, sizes: np.ndarray, update: Callable[[int, int, np.ndarray], None], workers: Workers
 ) -> None:
     """Call `update(group, word_range, sizes)` for every cell.
 
     Topic sizes are all that cells share. Each cell changes a copy, and the changes meet after each diagonal.
     """
-    parts = len(cuts) - 1
 
     def update_copy(cell: tuple[int, int]) -> np.ndarray:
         copy = sizes.copy()

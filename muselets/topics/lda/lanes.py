@@ -115,6 +115,31 @@ def total(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def running_total(_: Any, value: Any) -> Any:
+    """The cumulative sum across the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        for distance in (1, 2, 4):
+            order = _INTEGERS([i - distance if i >= distance else LANES for i in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, _FLOATS(None), order))
+        return vector
+
+    return _lanes(_lanes), emit
+
+
+@intrinsic
+def count_up_to(_: Any, value: Any, limit: Any) -> Any:
+    """How many lanes are at most `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.fcmp_ordered("<=", arguments[0], _as_lanes(context, builder, arguments[1], limit))
+        return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64)))
+
+    return types.int64(_lanes, limit), emit
+
+
+@intrinsic
 def binary_parts(_: Any, value: Any) -> Any:
     """For positive lanes, m in [1, 2) and e such that value = m * 2**e."""
 

@@ -1,37 +1,89 @@
-import numpy as np
-from scipy.special import gammaln, psi
+"""Variational EM over all pieces, on one device or sharded over several."""
 
-from .dirichlet import column_sums, word_weights
-from .estep import CpuEStep, Steps
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from muselets.training.batches import Pieces, shard_rows
+from muselets.training.counts import piece_lengths, row_batches
+
+from .bound import finish_topics, piece_terms
+from .dirichlet import word_weights
+from .estep import COLD_STEPS, CpuEStep, Steps, even_topics
+from .estimate import Estimate
+from .inference import Inference
+from .lanes import table
 from .priors import newton
+from .start import start_from_sample
+from .torch_estep import torch_esteps
 from .workers import Workers
 
+_WARM_STEPS = Steps(3, 3e-3)  # a piece goes on from its last round's proportions, so a few are enough
+CPU_BATCH_ENTRIES = 2**22  # bounds the temporary arrays, and the length of float32 sums
+GPU_BATCH_ENTRIES = 2**25
 
-class Vem:
+
+class Vem(Inference):
+    figure = "bound"
+    default_rounds = 100
+
     def __init__(
-        self, counts, piece_topics, word_topics, alpha, eta, learn_alpha, learn_eta, steps=Steps(5, 3e-3)
-    ):
-        self.piece_topics, self.word_topics, self.alpha, self.eta = piece_topics, word_topics, alpha, eta
-        self.learn_alpha, self.learn_eta, self.steps = learn_alpha, learn_eta, steps
-        self.workers = Workers(counts.nnz * word_topics.shape[1])
-        self.estep = CpuEStep(counts, self.workers)
-        self.lengths = counts.sum(axis=1).astype(np.float64)
+        self, counts: sparse.csr_array, estimate: Estimate, settings: dict[str, Any], device: torch.device
+    ) -> None:
+        super().__init__(estimate, settings)
+        self.piece_topics = start_from_sample(counts, estimate, self.random(), device)
+        self.starts_cold = len(self.piece_topics) < counts.shape[0]
+        if self.starts_cold:
+            self.piece_topics = even_topics(piece_lengths(counts), estimate.k)
 
-    def round(self):
-        k, size, alpha, eta = len(self.alpha), len(self.word_topics), self.alpha, self.eta
-        weights = word_weights(self.word_topics, k, eta, self.workers)
-        found = self.estep(self.piece_topics, weights, alpha, self.steps)
-        self.word_topics = np.multiply(found.word_pulls, weights, out=found.word_pulls)
-        pieces = column_sums(self.piece_topics, alpha, found.piece_weights, self.workers)
-        words = column_sums(self.word_topics, np.full(k, eta), weights, self.workers)
-        bound = found.log_norms + pieces.bound.sum() + words.bound.sum()
-        bound += np.sum(gammaln(alpha.sum()) - gammaln(alpha.sum() + self.lengths))
-        bound += np.sum(gammaln(size * eta) - gammaln(size * eta + words.counts))
-        if self.learn_alpha:
-            self.alpha = newton(
-                alpha, pieces.digamma / len(self.lengths) - psi(alpha.sum() + self.lengths).mean()
-            )
-        if self.learn_eta:
-            logs = np.mean(words.digamma / size - psi(size * eta + words.counts))
-            self.eta = float(newton(np.array([eta]), np.array([logs]), size)[0])
-        return bound / self.lengths.sum()
+    def on_fit_start(self) -> None:
+        if self.trainer.world_size > 1:
+            # Each node has run the start for itself, and different CPUs round differently.
+            self.estimate = self.trainer.strategy.broadcast(self.estimate)
+            self.piece_topics = self.piece_topics[
+                shard_rows(self.global_rank, self.trainer.world_size)
+            ].copy()
+
+    def on_train_start(self) -> None:
+        pieces: Any = self.trainer.train_dataloader
+        counts, lengths, on_cpu = pieces.counts, piece_lengths(pieces.counts), self.device.type == "cpu"
+        self.workers = Workers(counts.nnz * self.estimate.k * _WARM_STEPS.most)
+        rows, batches = zip(
+            *row_batches(counts, CPU_BATCH_ENTRIES if on_cpu else GPU_BATCH_ENTRIES), strict=True
+        )
+        esteps = (
+            [CpuEStep(batch, self.workers) for batch in batches]
+            if on_cpu
+            else torch_esteps(batches, self.device)
+        )
+        self.batches = [(some, lengths[some], estep) for some, estep in zip(rows, esteps, strict=True)]
+
+    def round(self, pieces: Pieces) -> float:
+        estimate, alpha = self.estimate, self.estimate.alpha
+        steps = COLD_STEPS if self.starts_cold and not self.trace else _WARM_STEPS
+        weights = word_weights(estimate.word_topics, estimate.k, estimate.eta, self.workers)
+        pulls, terms = table(len(weights), estimate.k), np.zeros(2 + estimate.k)
+        for rows, lengths, estep in self.batches:
+            found = estep(self.piece_topics[rows], weights, alpha, steps)
+            pulls += found.word_pulls
+            terms += piece_terms(self.piece_topics[rows], lengths, found, alpha, self.workers)
+        pulls *= weights
+        estimate.word_topics = self._sum_over_processes(pulls)
+        terms = self._sum_over_processes(terms)
+        if estimate.learns_alpha:
+            estimate.alpha = newton(alpha, terms[2:] / pieces.total)
+        return (terms[0] + finish_topics(estimate, weights, self.workers)) / terms[1]
+
+    def arrays(self) -> dict[str, Any]:
+        return super().arrays() | {"piece_topics": self.piece_topics}
+
+    def _sum_over_processes(self, array: np.ndarray) -> np.ndarray:
+        if self.trainer.world_size == 1:
+            return array
+        return (
+            self.trainer.strategy.reduce(torch.as_tensor(array, device=self.device), reduce_op="sum")
+            .cpu()
+            .numpy()
+        )
