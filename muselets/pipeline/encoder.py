@@ -106,6 +106,12 @@ class Encoder(BaseEstimator):
     def reads_notes(self) -> bool:
         return hasattr(self.topics, "observe")
 
+    @cached_property
+    def word_topics(self) -> np.ndarray:
+        """Words x topics: the fitted topics' probabilities, kept for work that is done piece by piece."""
+        assert self.topics is not None
+        return np.ascontiguousarray(self.topics.topic_words_.T)
+
     def prepare(self, pieces: Sequence[Piece]) -> Prepared:
         words = self.words.prepare(pieces)
         return Prepared(words, self.topics.observe(pieces) if self.reads_notes else None)  # type: ignore[union-attr]
@@ -117,7 +123,7 @@ class Encoder(BaseEstimator):
 
     def fit_words(self, prepared: Prepared) -> Encoded:
         encoded = self._encoded(self.words.fit_tally(prepared.words), prepared)
-        self.weights_ = TfIdf().fit(encoded.counts, views=self.views)
+        self.weights_ = self.words.weighting().fit(encoded.counts, views=self.views)
         return encoded
 
     def fit_topics(self, encoded: Encoded, monitor: Monitor | None = None) -> None:

@@ -119,7 +119,7 @@ def occurrence_topics(encoded: Encoded, piece: Piece, row: int = 0) -> tuple[Occ
     found, column = found[column != UNKNOWN], column[column != UNKNOWN]
     if topics is None or encoded.mixtures is None:
         return found, None
-    joint = topics.topic_words_[:, column].T * encoded.mixtures[row] + np.finfo(float).tiny
+    joint = encoded.encoder.word_topics[column] * encoded.mixtures[row] + np.finfo(float).tiny
     return found, joint / joint.sum(axis=1, keepdims=True)
 
 
