@@ -23,7 +23,7 @@ def summary(data):
         BOOK.replace("K:D\n", "N:a note that runs\nover a line\n\nK:D\n\n").encode(),
         BOOK.replace("X:1", "From: a friend\n\nX: 001").encode(),
     ],
-    ids=range(17),
+    ids=range(16),
 )
 def test_every_way_of_saving_gives_the_same_tunes(data):
     assert summary(data) == [("1", "Bourrée", [66, 73, 74]), ("2", "O’Neill", [70])]
