@@ -22,9 +22,11 @@ from .search.phrases import PhraseIndex as PhraseIndex
 from .search.similar import SimilarityIndex as SimilarityIndex
 from .topics.key_lda import KeyLDA as KeyLDA
 from .topics.lda import LDA as LDA
+from .topics.prodlda import ProdLDA as ProdLDA
 from .words.measure import MeasureWords as MeasureWords
 from .words.muselets import MuseletWords as MuseletWords
 from .words.ngram import NgramWords as NgramWords
 from .words.pitch_class import PitchClassWords as PitchClassWords
 from .words.remi import RemiWords as RemiWords
 from .words.weights import TfIdf as TfIdf
+from .words.style import StyleWords as StyleWords

@@ -14,6 +14,7 @@ from muselets.score import Piece
 from muselets.score.phrase import Phrase
 from muselets.words.occurrences import Occurrences
 from muselets.words.vocabulary import Tally, Vocabulary, tally
+from muselets.words.weights import TfIdf
 
 
 class Tokeniser(TransformerMixin, BaseEstimator, ABC):
@@ -47,6 +48,10 @@ class Tokeniser(TransformerMixin, BaseEstimator, ABC):
     def views(self) -> tuple[str, ...]:
         """The names of the families of words; empty where there is only one."""
         return ()
+
+    def weighting(self) -> TfIdf:
+        """How to weigh the counts for a classifier."""
+        return TfIdf()
 
     def check(self) -> None:
         """Refuse bad settings."""

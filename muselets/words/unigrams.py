@@ -81,14 +81,14 @@ _spelled = cache(Pitch.spelled)
 
 @lru_cache(maxsize=2**16)
 def _durations(ratios: tuple[int, ...], step: float) -> list[Fraction]:
-    lengths = list(accumulate((_simplest_ratio(r, step) for r in ratios), mul, initial=Fraction(1)))
+    lengths = list(accumulate((simplest_ratio(r, step) for r in ratios), mul, initial=Fraction(1)))
     whole = math.lcm(*(length.denominator for length in lengths))
     scale = Fraction(whole, 2 ** (int(max(lengths) * whole).bit_length() - 1))
     return [length * scale for length in lengths]
 
 
 @cache
-def _simplest_ratio(symbol: int, step: float) -> Fraction:
+def simplest_ratio(symbol: int, step: float) -> Fraction:
     """The fraction with the smallest terms that rounds to this symbol."""
     exact = 2 ** (abs(symbol) * step)
     candidates = (Fraction(round(exact * denominator), denominator) for denominator in count(1))

@@ -1,0 +1,94 @@
+"""Views of the note values in each staff's top line. A note's length runs to the line's next onset."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from muselets.score.phrase import Event, Phrase
+from muselets.score.spelling import Pitch
+from muselets.words.occurrences import Occurrences
+from muselets.words.style.material import Melodies
+from muselets.words.style.view import Reading, View, on_staff
+from muselets.words.unigrams import pitches_of_intervals, simplest_ratio, unigrams
+
+_STEP = 0.2  # octaves of length: tells dotted notes and triplets from plain ones
+_PLACES = 12  # per quarter note
+_PLACEHOLDER = (Pitch.spelled(72),)
+
+
+def _values(quarters: np.ndarray) -> np.ndarray:
+    return np.floor(np.log2(np.maximum(quarters, 1e-3)) / _STEP + 0.500001)
+
+
+def _note(length: int, held: int) -> tuple[list[Event], str]:
+    """A note, and the rest that fills its length."""
+    whole, sounding = simplest_ratio(length, _STEP), simplest_ratio(held, _STEP)
+    if whole <= sounding:
+        return [Event(_PLACEHOLDER, whole)], str(whole / 4)
+    rest = whole - sounding
+    return [Event(_PLACEHOLDER, sounding), Event((), rest)], f"{sounding / 4} rest({rest / 4})"
+
+
+def _gesture(melodies: Melodies) -> Occurrences:
+    runs = melodies.runs(3)
+    changes = (np.diff(column[runs], axis=0) for column in (melodies.pitch, _values(melodies.lines.length)))
+    return melodies.words(runs, melodies.staff[runs[0]], *map(np.sign, changes))
+
+
+def _read_gesture(staff: int, *changes: int) -> Reading:
+    moves, growths = changes[:2], changes[2:]
+    lengths = np.cumsum([0, *growths])
+    notes = zip(pitches_of_intervals(4 * np.array(moves)), (lengths - lengths.max()).tolist(), strict=True)
+    names = (
+        f"{('same note', 'up', 'down')[move]} and {('as long', 'longer', 'shorter')[growth]}"
+        for move, growth in zip(moves, growths, strict=True)
+    )
+    events = tuple(Event((pitch,), Fraction(2) ** length) for pitch, length in notes)
+    return Phrase(events), on_staff(staff, ", then ".join(names))
+
+
+def _rhythm(melodies: Melodies) -> Occurrences:
+    runs = melodies.runs(2)
+    lengths, held = _values(melodies.lines.length), _values(melodies.held)
+    return melodies.words(runs, melodies.staff[runs[0]], lengths[runs], held[runs])
+
+
+def _read_rhythm(staff: int, first: int, second: int, first_held: int, second_held: int) -> Reading:
+    (events, name), (more, next_name) = _note(first, first_held), _note(second, second_held)
+    return Phrase((*events, *more), has_pitch=False), on_staff(staff, f"{name} {next_name}")
+
+
+def _beat(melodies: Melodies) -> Occurrences:
+    runs, onset = melodies.runs(1), melodies.notes.onset
+    downbeat = melodies.bars.frames()[0][melodies.bars.index_at(onset + 0.499 / _PLACES)]
+    place = np.rint((onset - downbeat) * _PLACES)
+    return melodies.words(runs, melodies.staff, place, _values(melodies.lines.length), _values(melodies.held))
+
+
+def _read_beat(staff: int, place: int, length: int, held: int) -> Reading:
+    events, name = _note(length, held)
+    wait = [Event((), Fraction(place, _PLACES))] if place > 0 else []
+    beat = round(1 + place / _PLACES, 2)
+    return Phrase((*wait, *events), has_pitch=False), on_staff(staff, f"{name} on beat {beat:g}")
+
+
+def _figure(melodies: Melodies) -> Occurrences:
+    runs = melodies.runs(3)
+    intervals, lengths = unigrams(melodies.lines, "melodic", 1), _values(melodies.lines.length)
+    return melodies.words(runs, intervals[runs[:-1]], lengths[runs[:-1]])
+
+
+def _read_figure(*symbols: int) -> Reading:
+    """The last note's length is no part of the word."""
+    pitches = pitches_of_intervals(np.array(symbols[:2]))
+    lengths = [simplest_ratio(length, _STEP) for length in (*symbols[2:], symbols[-1])]
+    events = tuple(Event((pitch,), length) for pitch, length in zip(pitches, lengths, strict=True))
+    return Phrase(events), f"{Phrase(events[:-1])} {pitches[-1]} in any key"
+
+
+VIEWS = (
+    View("gesture", 7, _gesture, _read_gesture),
+    View("rhythm", 2, _rhythm, _read_rhythm),
+    View("beat", 1, _beat, _read_beat),
+    View("figure", 1, _figure, _read_figure),
+)
