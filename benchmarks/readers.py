@@ -55,6 +55,8 @@ def cpu_seconds(read: Reader, paths: list[Path]) -> dict[Path, float]:
 
 
 def compare(paths: list[Path], peer: Reader) -> str:
+    for path in paths:
+        path.read_bytes()  # or whoever went first would pay for the disk
     ours, theirs = cpu_seconds(muselets.read, paths), cpu_seconds(peer, paths)
     both = sorted(ours.keys() & theirs.keys())
     if not both:

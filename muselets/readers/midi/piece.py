@@ -75,25 +75,29 @@ def _quarters(times: np.ndarray, per_quarter: int, unit: int = 1) -> np.ndarray:
 
 def _bars(meters: list[tuple[int, int, int]], end: int, division: int) -> Bars:
     """Bars up to tick `end`, in 4/4 until told otherwise. A time signature always starts a bar."""
-    changes = {0: (4, 4)}
-    for time, count, unit in sorted(meters, key=itemgetter(0)):
-        if count and unit and 0 <= time < end:
-            changes[time] = (count, unit)
+    meters.sort(key=itemgetter(0))
     lines: list[int] = []
-    numerators: list[int] = []
-    denominators: list[int] = []
-    for (time, (count, unit)), until in zip(changes.items(), [*changes, end][1:], strict=True):
-        starts = range(_FINE * time, _FINE * until, 4 * _FINE * division * count // unit)
-        check_limit(len(lines) + len(starts), MAX_BARS, "bars")
-        lines += starts
-        numerators += [count] * len(starts)
-        denominators += [unit] * len(starts)
+    signs: list[int] = []  # numerator and denominator of each bar in turn
+    now, sign, length = 0, (4, 4), 4 * _FINE * division
+    for time, count, unit in [*meters, (end, 0, 0)]:
+        if time < end and not (count and unit and time >= 0):
+            continue
+        until = _FINE * (time if time < end else end)
+        while now < until and len(lines) <= MAX_BARS:
+            lines.append(now)
+            signs += sign
+            now += length
+        if time >= end:
+            break
+        now, sign, length = until, (count, unit), 4 * _FINE * division * count // unit
     size = len(lines)
-    times = np.fromiter([*lines, lines[-1] + starts.step], np.float64, size + 1)
+    check_limit(size, MAX_BARS, "bars")
+    times = np.fromiter([*lines, now], np.float64, size + 1)
+    numerator, denominator = np.fromiter(signs, np.int32, 2 * size).reshape(size, 2).T.copy()
     return Bars(
         onset=_quarters(times[:-1], division, _FINE),
         duration=_quarters(times[1:] - times[:-1], division, _FINE),
-        numerator=np.fromiter(numerators, np.int32, size),
-        denominator=np.fromiter(denominators, np.int32, size),
+        numerator=numerator,
+        denominator=denominator,
         number=_BAR_NUMBERS[:size] + tuple(map(str, range(len(_BAR_NUMBERS) + 1, size + 1))),
     )

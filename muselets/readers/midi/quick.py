@@ -20,7 +20,6 @@ _HARMLESS = re.compile(
 )
 _MAYBE_F7_EVENT = re.compile(rb"\xf7(?<=[\0-\x7f]\xf7)")
 _NO_PROGRAMS = bytes.maketrans(bytes(range(0xC0, 0xD0)), bytes(range(0xD0, 0xE0)))
-_ALL_BUT_NOTE_ON = bytes(byte for byte in range(256) if byte >> 4 != 9)
 # Long after the end come a time signature, which shows that the parser is still in step, and a note-off for
 # every key, which turns a note that never ends into one that is plainly too long.
 _TOO_LONG = 2**27
@@ -37,12 +36,12 @@ def read_ordinary_track(events: bytes) -> Track | None:
     if 0xF7 in events and _MAYBE_F7_EVENT.search(_HARMLESS.sub(b"\0", events)):
         return None
     # Every note-on status in use, and perhaps a byte of text or time that looks like one.
-    note_ons = _distinct(events.translate(None, _ALL_BUT_NOTE_ON))
+    note_ons = [status for status in _RELEASE_ALL if status in events]
     releases = [_RELEASE_ALL[status] for status in note_ons]
     score = _parse(b"".join([events[:-3], _LONG_WAIT, *releases, b"\0", _END_OF_TRACK]))
     if score is None:
         return None
-    meters = [(sign.time, sign.numerator, sign.denominator) for sign in _items(score.time_signatures)]
+    meters = _meters(score.time_signatures)
     if not meters or meters.pop()[0] < _TOO_LONG:
         return None
     channels = []
@@ -81,14 +80,13 @@ def _count_channels(events: bytes) -> int:
     return 0 if score is None else sum(bool(track.notes) for track in score.tracks)
 
 
+def _meters(signs: Any) -> list[tuple[int, int, int]]:
+    if len(signs) < 8:  # too few to repay making arrays
+        return [(sign.time, sign.numerator, sign.denominator) for sign in _items(signs)]
+    columns = signs.numpy()
+    return list(zip(*[columns[name].tolist() for name in ("time", "numerator", "denominator")], strict=True))
+
+
 def _items(vector: Any) -> list[Any]:
     """By index, as an iterator over a native list ends with a slow C++ exception."""
     return [vector[index] for index in range(len(vector))]
-
-
-def _distinct(data: bytes) -> list[int]:
-    found = []
-    while data:
-        found.append(data[0])
-        data = data.translate(None, data[:1])
-    return found
