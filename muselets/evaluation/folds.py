@@ -50,7 +50,7 @@ class Folds:
 
 def plan_folds(corpus: Corpus, settings: CrossValidation, seed: int) -> Folds:
     """Plan no folds at all if fewer than two classes are large enough."""
-    labels, groups = np.array(corpus.labels), corpus.groups if settings.grouped else corpus.copies
+    labels, groups = np.array(corpus.labels, str), corpus.groups if settings.grouped else corpus.copies
     names, label = np.unique(labels, return_inverse=True)
     sizes = np.bincount(np.unique(np.c_[label, groups], axis=0)[:, 0])
     small = (sizes < min(MIN_GROUPS, settings.folds)) & (names != "")

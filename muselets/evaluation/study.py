@@ -65,8 +65,8 @@ def run_study(
     """Fit and judge a copy of `model`. `second` is another corpus on which to score it."""
     cv, watcher, model = cv or CrossValidation(), watcher or Watcher(), clone(model)
     model.check()
-    folds = plan_folds(corpus, cv, seed)
-    classify = bool(model.named_classifiers and folds.count)
+    folds = plan_folds(corpus if model.named_classifiers else corpus.take([]), cv, seed)
+    classify = folds.count > 0
     if second is not None and not classify:
         raise MuseletsError("data.test_path needs a classifier, and training pieces with two or more labels")
     if classify:
