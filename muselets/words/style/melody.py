@@ -1,6 +1,5 @@
 """Views of the pitches in each staff's top line."""
 
-
 import numpy as np
 
 from muselets.words.occurrences import Occurrences
@@ -21,14 +20,8 @@ from muselets.words.unigrams import phrase_of, unigrams
 # Sizes of melodic move: the smallest interval of each in semitones, and its name.
 _MOVES = {0: "same note", 1: "semitone", 2: "tone", 3: "3rd or 4th", 6: "wide leap"}
 _SMALLEST = list(_MOVES)
-# Three notes by how far they spread on the circle of fifths: within 4 fifths, 5, 6, or more.
-_SCALES = ("of a pentatonic scale", "of a major scale with a semitone", "with a tritone", "of no major scale")
-_SCALE_EXAMPLES = (
-    ((0,), (0, 7), (0, 2, 7)),
-    ((), (4, 5), (0, 4, 5)),
-    ((), (5, 11), (5, 7, 11)),
-    ((), (), (5, 6, 7)),
-)
+# Notes by the number of fifths that they spread over; the first and last stand for all beyond them.
+_SCALES = {4: "of a pentatonic scale", 5: "with a semitone", 6: "with a tritone", 7: "of no major scale"}
 
 
 def _intervals(melodies: Melodies) -> Occurrences:
@@ -60,29 +53,42 @@ def _read_moves(*moves: int) -> Reading:
     return phrase_of(2 * np.array(steps), "melodic", 1), ", ".join(names)
 
 
+def _on_circle_of_fifths(melodies: Melodies, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many pitch classes each run has, and over how many fifths they spread."""
+    fifths = UNTRANSPOSED[np.bitwise_or.reduce(1 << 7 * melodies.pitch[runs] % 12)]
+    return np.bitwise_count(fifths), np.log2(fifths).astype(int)
+
+
+def _example(notes: int, size: int, spread: int) -> tuple[Phrase, str]:
+    """So many notes on `size` pitch classes that spread over this many fifths, or as few as they can."""
+    sets = (each for each in np.unique(UNTRANSPOSED).tolist() if each.bit_count() == size)
+    fifths = next(each for each in sets if each.bit_length() > spread or size == 1)
+    pitches = sorted(7 * fifth % 12 for fifth in members(fifths))
+    phrase = plainest(*([pitches[note % size]] for note in range(notes)))
+    return phrase, " ".join(map(class_names, phrase.events))
+
+
 def _scale(melodies: Melodies) -> Occurrences:
     runs = melodies.runs(3)
-    fifths = UNTRANSPOSED[np.bitwise_or.reduce(1 << 7 * melodies.pitch[runs] % 12)]
-    return melodies.words(
-        runs, np.bitwise_count(fifths), np.searchsorted([32, 64, 128], fifths, side="right")
-    )
+    size, spread = _on_circle_of_fifths(melodies, runs)
+    return melodies.words(runs, size, np.clip(spread, min(_SCALES), max(_SCALES)))
 
 
-def _read_scale(size: int, scale: int) -> Reading:
-    example = _SCALE_EXAMPLES[scale][size - 1]
-    phrase = chords_of(*([60 + example[note % size]] for note in range(3)))
-    kind = "one pitch" if size == 1 else f"{size} pitches {_SCALES[scale]}"
-    return phrase, f"three notes on {kind}, as {' '.join(map(class_names, phrase.events))}"
+def _read_scale(size: int, spread: int) -> Reading:
+    phrase, names = _example(3, size, spread)
+    kind = "one pitch" if size == 1 else f"{size} pitches {_SCALES[spread]}"
+    return phrase, f"three notes on {kind}, as {names}"
 
 
-def _cell(melodies: Melodies) -> Occurrences:
-    runs = melodies.runs(4, repeats=False)
-    return melodies.words(runs, UNTRANSPOSED[np.bitwise_or.reduce(1 << melodies.pitch[runs] % 12)])
+def _fifths(melodies: Melodies) -> Occurrences:
+    runs = melodies.runs(4)
+    return melodies.words(runs, *_on_circle_of_fifths(melodies, runs))
 
 
-def _read_cell(pitch_classes: int) -> Reading:
-    phrase = plainest(*([pitch] for pitch in members(pitch_classes)))
-    return phrase, f"four notes on {' '.join(map(class_names, phrase.events))}, in any order and key"
+def _read_fifths(size: int, spread: int) -> Reading:
+    phrase, names = _example(4, size, spread)
+    kind = "one pitch" if size == 1 else f"{size} pitches from a chain of {spread} fifth{'s' * (spread > 1)}"
+    return phrase, f"four notes on {kind}, as {names}"
 
 
 def _compass(melodies: Melodies) -> Occurrences:
@@ -117,9 +123,9 @@ def _read_pitch_pair(staff: int, first: int, second: int) -> Reading:
 VIEWS = (
     View("intervals", 4, _intervals, _read_intervals),
     View("contour", 2, _contour, _read_moves),
-    View("turn", 5, _turn, _read_moves),
+    View("turn", 7, _turn, _read_moves),
     View("scale", 18, _scale, _read_scale),
-    View("cell", 3, _cell, _read_cell),
+    View("fifths", 14, _fifths, _read_fifths),
     View("compass", 3, _compass, _read_compass),
     View("pitches", 1, _pitches, _read_pitches),
     View("pitch_pairs", 1, _pitch_pairs, _read_pitch_pair),

@@ -9,7 +9,7 @@ from muselets.score.spelling import Pitch
 from muselets.words.occurrences import Occurrences
 from muselets.words.style.material import Melodies
 from muselets.words.style.view import Reading, View, on_staff
-from muselets.words.unigrams import pitches_of_intervals, simplest_ratio, unigrams
+from muselets.words.unigrams import pitches_of_intervals, simplest_ratio
 
 _STEP = 0.2  # octaves of length: tells dotted notes and triplets from plain ones
 _PLACES = 12  # per quarter note
@@ -72,23 +72,8 @@ def _read_beat(staff: int, place: int, length: int, held: int) -> Reading:
     return Phrase((*wait, *events), has_pitch=False), on_staff(staff, f"{name} on beat {beat:g}")
 
 
-def _figure(melodies: Melodies) -> Occurrences:
-    runs = melodies.runs(3)
-    intervals, lengths = unigrams(melodies.lines, "melodic", 1), _values(melodies.lines.length)
-    return melodies.words(runs, intervals[runs[:-1]], lengths[runs[:-1]])
-
-
-def _read_figure(*symbols: int) -> Reading:
-    """The last note's length is no part of the word."""
-    pitches = pitches_of_intervals(np.array(symbols[:2]))
-    lengths = [simplest_ratio(length, _STEP) for length in (*symbols[2:], symbols[-1])]
-    events = tuple(Event((pitch,), length) for pitch, length in zip(pitches, lengths, strict=True))
-    return Phrase(events), f"{Phrase(events[:-1])} {pitches[-1]} in any key"
-
-
 VIEWS = (
-    View("gesture", 7, _gesture, _read_gesture),
+    View("gesture", 9, _gesture, _read_gesture),
     View("rhythm", 2, _rhythm, _read_rhythm),
     View("beat", 1, _beat, _read_beat),
-    View("figure", 1, _figure, _read_figure),
 )
