@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from muselets.score.phrase import Phrase
 from muselets.words.occurrences import Occurrences
 from muselets.words.style.material import Melodies
 from muselets.words.style.view import (
