@@ -8,6 +8,7 @@ from scipy.io import mmwrite
 from muselets.checks import check_choice
 from muselets.commands.build import build
 from muselets.commands.piece_tables import IDENTITY, identity
+from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.evaluation.dictionary import ENTROPY_CLASSES, Dictionary, analyze
 from muselets.evaluation.sentences import Finding, corpus_findings
@@ -34,6 +35,10 @@ def execute(run: Run) -> None:
     findings = corpus_findings(corpus) + _findings(dictionary)
     for finding in findings:
         run.terminal.say(*finding)
+    if run.settings["report"]:
+        from muselets.report.analyze import analyze_report
+
+        write_report(run, analyze_report(dictionary, findings))
     run.finish(
         {
             "corpus": run.write_corpus_tables(corpus),

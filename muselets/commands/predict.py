@@ -10,6 +10,7 @@ import numpy as np
 from muselets.checks import check_whole
 from muselets.commands.key_tables import write_keys
 from muselets.commands.piece_tables import write_predictions
+from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
@@ -51,6 +52,10 @@ def execute(run: Run) -> None:
     findings = corpus_findings(corpus) + _findings(predictions, classifier)
     for finding in findings:
         run.terminal.say(*finding)
+    if settings["report"]:
+        from muselets.report.predict import predict_report
+
+        write_report(run, predict_report(model, corpus, encoded, predictions, evidence, findings))
     run.finish(metrics | {"checkpoint": str(Path(settings["checkpoint"]).expanduser().absolute())})
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
@@ -62,6 +63,10 @@ def _find_phrase(run: Run, collection: dict[str, Any]) -> None:
         *corpus_findings(corpus),
         Finding(text + " Raise near= to list more." * bool(matches.near_left_out)),
     ]
+    if run.settings["report"]:
+        from muselets.report.search import matches_report
+
+        write_report(run, matches_report(matches, findings))
     _finish(run, corpus, findings, {"exact": matches.exact, "near": len(matches) - matches.exact} | seconds)
 
 
@@ -131,6 +136,10 @@ def _rank_pieces(run: Run, collection: dict[str, Any]) -> None:
     )
     if others:
         findings.append(Finding(f"{like.name} holds {len(others) + 1} pieces, and the first was used.", True))
+    if run.settings["report"]:
+        from muselets.report.search import similar_report
+
+        write_report(run, similar_report(like.name, piece, corpus, similarities, findings))
     _finish(run, corpus, findings, {"best_similarity": float(similarities.max())})
 
 

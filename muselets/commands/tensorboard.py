@@ -1,11 +1,15 @@
 """A run's settings and final figures in TensorBoard, beside the curves that its fits logged."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytorch_lightning.loggers import TensorBoardLogger
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 from muselets.commands.run import Run
+
+if TYPE_CHECKING:
+    from muselets.report.page import Report
 
 _COMPARED_SETTINGS = ("words", "model", "k", "length_cap", "cv", "seed")
 _COMPARED_FIGURES = ("perplexity", "accuracy", "balanced_accuracy")
@@ -29,6 +33,16 @@ def log_summary(run: Run, metrics: dict[str, Any]) -> None:
     logger = TensorBoardLogger(run.folder / "tensorboard", name="", version="", default_hp_metric=False)
     logger.log_hyperparams(parameters, figures)
     logger.finalize("success")
+
+
+def log_figures(run: Run, report: "Report") -> None:
+    logger = TensorBoardLogger(run.folder / "tensorboard", name="", version="", default_hp_metric=False)
+    for name in report.main_figures:
+        image = Summary.Image(encoded_image_string=report.figures[name].png())
+        logger.experiment.file_writer.add_summary(
+            Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)]), 0
+        )
+    logger.experiment.close()
 
 
 def _flat(tree: dict[str, Any], separator: str) -> Iterator[tuple[str, Any]]:

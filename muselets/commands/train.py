@@ -10,10 +10,11 @@ from typing import Any
 from muselets.commands.build import build_model
 from muselets.commands.folder import check_writable, unique_name
 from muselets.commands.key_tables import write_keys
+from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.commands.study_files import study_metrics, write_study_tables
 from muselets.commands.study_screen import show_study
-from muselets.commands.tensorboard import log_summary
+from muselets.commands.tensorboard import log_figures, log_summary
 from muselets.corpus import Corpus, load_corpus
 from muselets.errors import MuseletsError
 from muselets.evaluation.findings import study_findings
@@ -57,9 +58,16 @@ def execute(run: Run) -> float | None:
     show_study(run.terminal, study, grid)
     if study.encoded.encoder.reads_notes:
         metrics["keys"] = write_keys(run, corpus, study.encoded)
-    for finding in study_findings(study):
+    findings = study_findings(study)
+    for finding in findings:
         run.terminal.say(*finding)
     log_summary(run, metrics)
+    if settings["report"]:
+        from muselets.report.train import train_report
+
+        report = train_report(study, corpus_findings(corpus) + findings, grid)
+        write_report(run, report)
+        log_figures(run, report)
     device, processes = _where_fitted(study)
     run.terminal.say(f"Ran on the {'GPU' if device == 'cuda' else 'CPU'}. Checkpoint: {checkpoint}")
     run.finish(metrics | {"checkpoint": str(checkpoint.absolute())}, device, processes)

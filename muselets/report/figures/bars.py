@@ -1,0 +1,81 @@
+"""Bar charts: top words, pitch-class histograms and key profiles (Wu & Fokoué, figures 2 to 4, 14 to 16)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from muselets.report.figures.axes import Scale, legend, percent, y_axis
+from muselets.report.figures.drawing import WIDTH, Drawing, widest
+from muselets.report.figures.palette import BLUE, INK, MUTED, ORANGE, topic_colour
+
+_ROW = 15
+_BAR_ROOM = 110
+_PAGE_WIDTH = 1000
+_MAX_COLUMNS = 200
+
+
+def top_words(topics: dict[str, list[tuple[str, float]]]) -> Drawing:
+    """A panel for each topic with its words' probabilities, all on one scale."""
+    words = [word for each in topics.values() for word in each]
+    room = widest((name for name, _ in words), 320, 11)
+    width, height = room + _BAR_ROOM + 24, _ROW * max(map(len, topics.values())) + 38
+    across = min(len(topics), int(_PAGE_WIDTH // width))
+    drawing = Drawing(across * width, math.ceil(len(topics) / across) * height, "Top words of each topic")
+    scale = (_BAR_ROOM - 34) / max(probability for _, probability in words)
+    for index, (topic, own) in enumerate(topics.items()):
+        left, top = index % across * width + room + 8, index // across * height
+        drawing.text(left, top + 10, topic, bold=True)
+        for row, (name, probability) in enumerate(own):
+            y = top + 28 + _ROW * row
+            drawing.text(left - 5, y, name, "end", room=room, size=11)
+            drawing.box(left, y - 5.5, scale * probability, 11, topic_colour(index))
+            drawing.text(left + scale * probability + 4, y, f"{probability:.1%}", size=10, colour=MUTED)
+    return drawing
+
+
+def pitch_class_bars(
+    shares: np.ndarray, names: Sequence[str], title: str, measure: str, reference: np.ndarray | None = None
+) -> Drawing:
+    """Twelve bars. `reference` is Krumhansl and Kessler's profile, drawn over them."""
+    left, bottom = 58, 180
+    drawing = Drawing(WIDTH, bottom + 24, title)
+    drawing.text(left, 9, title, room=WIDTH - left - 30, bold=True)
+    y = Scale.linear(0, max(shares.max(), 0 if reference is None else reference.max()), bottom, 28, 4)
+    y_axis(drawing, y, left, WIDTH - 8, measure, percent)
+    step = (WIDTH - 8 - left) / 12
+    centres = left + step * (np.arange(12) + 0.5)
+    for x, share, name in zip(centres, shares.tolist(), names, strict=True):
+        drawing.box(
+            x - 0.35 * step, y(share), 0.7 * step, bottom - y(share), BLUE, tip=f"{name}: {share:.1%}"
+        )
+        drawing.text(x, bottom + 12, name, "middle")
+    if reference is not None:
+
+        def dot(x: float, y: float, _: int = 0) -> None:
+            drawing.add("circle", cx=x, cy=y, r=3.5, fill="white", stroke=INK, stroke_width=1.3)
+
+        for x, share in zip(centres, reference.tolist(), strict=True):
+            dot(x, y(share))
+        legend(drawing, WIDTH - 150, 9, [("Krumhansl and Kessler", INK)], dot)
+    return drawing
+
+
+def evidence_bars(by_bar: np.ndarray, numbers: Sequence[str], winner: str, runner_up: str) -> Drawing:
+    """Bar by bar, the evidence for the winner (upwards) and for the runner-up. Long pieces are pooled."""
+    starts = np.arange(0, len(by_bar), math.ceil(len(by_bar) / _MAX_COLUMNS))
+    values = np.add.reduceat(by_bar, starts)
+    width, top, bottom = 620, 24, 104
+    drawing = Drawing(width, bottom + 22, "Evidence bar by bar")
+    legend(drawing, 0, 8, [(f"for {winner}", BLUE), (f"for {runner_up}", ORANGE)])
+    y = Scale(min(values.min(), 0), max(values.max(), 0), bottom, top, ())
+    step, every = (width - 40) / len(starts), math.ceil(len(starts) / 14)
+    drawing.text(0, bottom + 13, "Bar", size=11, colour=MUTED)
+    for at, (start, value) in enumerate(zip(starts.tolist(), values.tolist(), strict=True)):
+        x, colour = 30 + step * at, BLUE if value > 0 else ORANGE
+        height, tip = abs(y(value) - y(0)), f"bar {numbers[start][:20]}"
+        drawing.box(x + 0.1 * step, y(max(value, 0)), 0.8 * step, height, colour, tip=tip)
+        if at % every == 0:
+            drawing.text(x + step / 2, bottom + 13, numbers[start], "middle", room=36, size=11, colour=MUTED)
+    drawing.line([(30, y(0)), (width - 10, y(0))], MUTED)
+    return drawing

@@ -1,0 +1,112 @@
+"""An SVG picture. All text enters through `Drawing.add`, which escapes it."""
+
+import importlib.util
+import re
+import unicodedata
+from collections.abc import Iterable
+from html import escape
+from itertools import accumulate
+from pathlib import Path
+
+from muselets.report.figures.palette import INK
+
+FONT_SIZE = 12
+WIDTH = 480  # half of the page, and about one column of a journal
+_FONTS = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Drawing:
+    def __init__(self, width: float, height: float, title: str) -> None:
+        self.width, self.height, self.title = round(width), round(height), title
+        self._elements: list[str] = []
+
+    def add(self, tag: str, text: str = "", *, tip: str = "", **attributes: object) -> None:
+        """Underscores in attribute names stand for hyphens. `tip` shows when the element is pointed at."""
+        pairs = (
+            f' {name.replace("_", "-")}="{_clean(round(value, 2) if isinstance(value, float) else value)}"'
+            for name, value in attributes.items()
+            if value is not None
+        )
+        inner = f"<title>{_clean(tip)}</title>" * bool(tip) + _clean(text)
+        self._elements.append(f"<{tag}{''.join(pairs)}" + (f">{inner}</{tag}>" if inner else "/>"))
+
+    def box(self, x: float, y: float, width: float, height: float, fill: str, **more: object) -> None:
+        self.add("rect", x=x, y=y, width=width, height=height, fill=fill, **more)  # type: ignore[arg-type]
+
+    def line(
+        self, points: Iterable[tuple[float, float]], colour: str, width: float = 1, dash: str | None = None
+    ) -> None:
+        joined = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+        self.add(
+            "polyline", points=joined, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dash
+        )
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        anchor: str = "start",
+        *,
+        room: float = 1e9,
+        size: int = FONT_SIZE,
+        angle: float = 0,
+        colour: str | None = None,
+        bold: bool = False,
+    ) -> None:
+        """Centred on `y`. Text wider than `room` is shortened, and kept whole as a tip."""
+        shown = shortened(text, room, size)
+        self.add(
+            "text",
+            shown,
+            tip=text if shown != text else "",
+            x=x,
+            y=y + 0.35 * size,
+            text_anchor=None if anchor == "start" else anchor,
+            font_size=None if size == FONT_SIZE else size,
+            font_weight="bold" if bold else None,
+            fill=colour,
+            transform=f"rotate({angle:.1f} {x:.1f} {y:.1f})" if angle else None,
+        )
+
+    def svg(self) -> str:
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{self.width}" height="{self.height}" '
+            f'viewBox="0 0 {self.width} {self.height}" role="img" aria-label="{_clean(self.title)}" '
+            f'font-family="{_FONTS}" font-size="{FONT_SIZE}" fill="{INK}">{"".join(self._elements)}</svg>'
+        )
+
+    def png(self) -> bytes:
+        import resvg_py
+
+        # A server may have no fonts of its own. Importing matplotlib for its copy would take half a second.
+        home = Path(importlib.util.find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
+        spare = str(home / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+        return resvg_py.svg_to_bytes(svg_string=self.svg(), zoom=1.5, background="white", font_files=[spare])
+
+
+def text_width(text: str, size: int = FONT_SIZE) -> float:
+    """A generous estimate: the viewer chooses the font."""
+    return size * sum(map(_ems, text))
+
+
+def widest(texts: Iterable[str], most: float, size: int = FONT_SIZE) -> float:
+    return min(max((text_width(text[:200], size) for text in texts), default=0.0), most)
+
+
+def shortened(text: str, room: float, size: int = FONT_SIZE) -> str:
+    widths = list(accumulate(size * _ems(character) for character in text[:200]))
+    if not widths or widths[-1] <= room + 1e-6:
+        return text
+    return text[: sum(width <= room - size for width in widths)].rstrip() + "…"
+
+
+def _ems(character: str) -> float:
+    if unicodedata.east_asian_width(character) in "WF" or character in "MWmw%@":
+        return 1.0 if character > "z" else 0.88
+    return 0.3 if character in " .,:;'()/|ijlftrI-" else 0.72 if character.isupper() else 0.57
+
+
+def _clean(value: object) -> str:
+    return escape(_NOT_IN_XML.sub(" ", str(value)))

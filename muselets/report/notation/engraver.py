@@ -1,0 +1,114 @@
+"""Engraving with verovio, and shrinking its SVG: a page defines each glyph once for all its excerpts."""
+
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import verovio
+from lxml import etree
+from markupsafe import Markup
+
+from muselets.report.notation.mei import to_mei
+from muselets.report.notation.sheet import Sheet
+
+_SVG = "{http://www.w3.org/2000/svg}"
+_MARGIN, _LEFT_MARGIN = 6, 22  # the left one holds the bracket
+_OPTIONS = {
+    "inputFrom": "mei",
+    "breaks": "none",
+    "header": "none",
+    "footer": "none",
+    "adjustPageHeight": True,
+    "pageMarginTop": _MARGIN,
+    "pageMarginBottom": _MARGIN,
+    "pageMarginLeft": _LEFT_MARGIN,
+    "pageMarginRight": _MARGIN,
+    "spacingStaff": 7,
+    "minLastJustification": 1.0,
+    "svgFormatRaw": True,
+    "svgRemoveXlink": True,
+}
+# Horizontal room for notes: a word is set tighter than real bars.
+_BAR_SPACING = {"spacingLinear": 0.33, "spacingNonLinear": 0.54, "measureMinWidth": 15}
+_WORD_SPACING = {"spacingLinear": 0.3, "spacingNonLinear": 0.44, "measureMinWidth": 1}
+_STAFF_SPACE = 180  # in the SVG's units
+_PLACEMENT = re.compile(r"translate\((\S+), (\S+)\) scale\(([\d.]+)")
+_LINE = re.compile(r"M(-?\d+) (-?\d+) L(-?\d+) (-?\d+)")
+
+
+class Engraving(NamedTuple):
+    svg: Markup
+    width: float  # in staff spaces
+    sounds: str  # "start,length,pitch" for each note, in quarter notes and MIDI numbers
+
+
+class Engraver:
+    def __init__(self) -> None:
+        verovio.enableLog(verovio.LOG_OFF)
+        self._toolkit = verovio.toolkit()
+        self._toolkit.setOptions(_OPTIONS)
+        self._glyphs: dict[tuple[str, str], tuple[str, str]] = {}  # code and scale -> id and outline
+        self._barlines: bool | None = None
+
+    def glyphs(self) -> Markup:
+        """The definitions that the engravings so far refer to."""
+        paths = "".join(
+            f'<path id="{name}" transform="scale({scale},-{scale})" d="{outline}"/>'
+            for (_, scale), (name, outline) in self._glyphs.items()
+        )
+        return Markup(f'<svg class="glyphs" aria-hidden="true"><defs>{paths}</defs></svg>')
+
+    def engrave(self, sheet: Sheet) -> Engraving | None:
+        """None if verovio did not draw every note."""
+        if sheet.barlines != self._barlines:
+            self._barlines = sheet.barlines
+            self._toolkit.setOptions(_BAR_SPACING if sheet.barlines else _WORD_SPACING)
+        mei = to_mei(sheet)
+        if not self._toolkit.loadData(mei):
+            return None
+        svg = self._toolkit.renderToSVG(1)
+        if svg.count('class="notehead"') != mei.count("<note "):
+            return None
+        sounds = " ".join(",".join(f"{round(each, 3):g}" for each in note) for note in sheet.sounds())
+        return Engraving(*self._shrunk(etree.fromstring(svg.encode()), sheet), sounds)
+
+    def _shrunk(self, root: Any, sheet: Sheet) -> tuple[Markup, float]:
+        outlines = {glyph.get("id"): glyph[0].get("d") for glyph in root.find(f"{_SVG}defs")}
+        page = root.find(f"{_SVG}svg")
+        _, _, width, height = map(float, page.get("viewBox").split())
+        for hidden in page.xpath(".//*[contains(@class, 'placeholder') or @visibility='hidden']"):
+            hidden.clear()
+        telling = set(page.xpath(".//*[contains(@class, 'telling')]//*"))
+        shapes = list(
+            page.iter(*(_SVG + tag for tag in ("use", "path", "polygon", "polyline", "ellipse", "rect")))
+        )
+        plain = self._merged([shape for shape in shapes if shape not in telling], outlines)
+        marked = self._merged([shape for shape in shapes if shape in telling], outlines)
+        left, top = -10 * _LEFT_MARGIN, -10.0 * _MARGIN
+        if not sheet.barlines:  # centre a word on its staff, so that the staves of a row of words line up
+            lines = [int(line.get("d").split()[1]) for line in page.xpath(".//*[@class='staff']/*[@d]")]
+            middle = sum(lines) / len(lines)
+            reach = max(middle - top, top + height - middle)
+            top, height = middle - reach, 2 * reach
+        content = plain + f'<g class="telling">{marked}</g>' * bool(marked)
+        svg = f'<svg class="music" viewBox="{left} {top:g} {width:g} {height:g}">{content}</svg>'
+        return Markup(svg), round(width / _STAFF_SPACE, 1)
+
+    def _merged(self, shapes: list[Any], outlines: dict[str, str]) -> str:
+        """The shapes without ids or groups, and all straight lines of one width as one path."""
+        text, lines = [], defaultdict(list)
+        for shape in shapes:
+            tag = shape.tag.removeprefix(_SVG)
+            if tag == "use" and (place := _PLACEMENT.match(shape.get("transform"))):
+                source = shape.get("href")[1:]
+                new = (f"g{len(self._glyphs)}", outlines[source])
+                name, _ = self._glyphs.setdefault((source.partition("-")[0], place[3]), new)
+                text.append(f'<use href="#{name}" x="{place[1]}" y="{place[2]}"/>')
+            elif tag == "path" and (line := _LINE.fullmatch(shape.get("d"))):
+                x1, y1, x2, y2 = line.groups()
+                to = f"H{x2}" if y1 == y2 else f"V{y2}" if x1 == x2 else f"L{x2} {y2}"
+                lines[shape.get("stroke-width")].append(f"M{x1} {y1}{to}")
+            else:
+                text.append(f"<{tag}{''.join(f' {name}={value!r}' for name, value in shape.items())}/>")
+        paths = (f'<path d="{"".join(parts)}" stroke-width="{width}"/>' for width, parts in lines.items())
+        return "".join([*paths, *text])

@@ -1,0 +1,130 @@
+"""The notes of one staff as voices of chords on a grid. Played notes are quantised on the way."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
+from statistics import mean
+from typing import NamedTuple
+
+from muselets.report.notation.rhythm import PLAYED, WRITTEN, Cell, fit_grid
+from muselets.report.notation.sheet import Bar, Chord, Voice
+from muselets.score.spelling import Pitch
+
+_MAX_VOICES = 4
+_MAX_PLAYED_VOICES = 2
+# A player's chord is spread by up to this many quarter notes.
+_SPREAD = 0.08
+# A played note that sounds for this share of the way to the next one is written as lasting until it.
+_LEGATO = 0.45
+
+
+class Note(NamedTuple):
+    start: float
+    end: float  # equals `start` for a grace note
+    voice: int
+    pitch: Pitch
+    telling: bool
+
+
+@dataclass
+class _Stack:
+    """Notes that will share a stem."""
+
+    start: float
+    end: float
+    notes: list[Note]
+
+
+def staff_voices(notes: list[Note], bars: list[Bar], played: bool) -> list[Voice]:
+    """`notes` are in order of time. The highest voice comes first."""
+    graces = [note for note in notes if note.end == note.start]
+    lines = _lines(_stacks([note for note in notes if note.end > note.start], played), played)
+    lines.sort(key=lambda line: -mean(note.pitch.midi for stack in line for note in stack.notes))
+    return [_on_grid(line, graces, bars, played) for line in lines]
+
+
+def snap(cells: list[Cell], time: float) -> Fraction:
+    at = bisect_right(cells, time + 1e-6, key=lambda cell: float(cell.start))
+    return cells[max(at - 1, 0)].nearest(time)
+
+
+def _stacks(notes: list[Note], played: bool) -> list[_Stack]:
+    moments: list[list[Note]] = []
+    for note in notes:
+        if moments and note.start - moments[-1][0].start < (_SPREAD if played else 1e-6):
+            moments[-1].append(note)
+        else:
+            moments.append([note])
+    stacks = []
+    for moment in moments:
+        shortest = min(note.end - note.start for note in moment)
+
+        def stem(note: Note, shortest: float = shortest) -> tuple[int, float]:
+            length = note.end - note.start
+            return note.voice, length > 2 * shortest + 0.25 if played else round(length, 5)
+
+        for _, group in groupby(sorted(moment, key=stem), stem):
+            together = list(group)
+            stacks.append(_Stack(moment[0].start, max(note.end for note in together), together))
+    return stacks
+
+
+def _lines(stacks: list[_Stack], played: bool) -> list[list[_Stack]]:
+    """Keep the file's voices, and open another only for notes that overlap."""
+    lines: list[list[_Stack]] = []
+    for stack in stacks:
+        overlap = max(0.6 * (stack.end - stack.start), 0.2) if played else 1e-6
+        own = [line for line in lines if line[-1].notes[0].voice == stack.notes[0].voice]
+        room = len(lines) < (_MAX_PLAYED_VOICES if played else _MAX_VOICES)
+        free = [
+            line
+            for line in (own if room else own + lines)
+            if line[-1].start < stack.start and line[-1].end <= stack.start + overlap
+        ]
+        if room and not free:
+            lines.append([stack])
+            continue
+        height = stack.notes[0].pitch.midi
+        line = min(free or own or lines, key=lambda line: abs(line[-1].notes[0].pitch.midi - height))
+        if line[-1].start == stack.start:
+            line[-1].notes += stack.notes
+        else:
+            line.append(stack)
+    return lines
+
+
+def _on_grid(line: list[_Stack], graces: list[Note], bars: list[Bar], played: bool) -> Voice:
+    starts = [stack.start for stack in line]
+    following = [*starts[1:], float(bars[-1].end)]
+    ends = [
+        limit
+        if played
+        and stack.end - stack.start > _LEGATO * (limit - stack.start) > 0
+        and limit - stack.end < 0.6
+        else min(stack.end, limit)
+        for stack, limit in zip(line, following, strict=True)
+    ]
+    if played:  # where a player lets go says little, so an end before a rest only picks an eighth
+        ends = [
+            end if end == limit else min(max(round(2 * end), int(2 * start + 0.2) + 1) / 2, limit)
+            for start, end, limit in zip(starts, ends, following, strict=True)
+        ]
+    times = sorted({round(time, 7) for time in starts + ends})
+    cells = [cell for bar in bars for cell in fit_grid(*bar, times, PLAYED if played else WRITTEN)]
+
+    chords: list[Chord] = []
+    waiting: list[Note] = []  # notes too short for the grid join the next chord
+    for stack, end in zip(line, ends, strict=True):
+        start, stop = snap(cells, stack.start), snap(cells, end)
+        waiting += stack.notes
+        if stop > start:
+            pitches = tuple(sorted({note.pitch for note in waiting}))
+            telling = frozenset(note.pitch for note in waiting if note.telling)
+            place = (stack.start, stack.notes[0].voice)
+            own = [note for note in graces if (note.start, note.voice) == place]
+            for note in own:
+                graces.remove(note)
+            chords.append(Chord(start, stop, pitches, telling, tuple(note.pitch for note in own)))
+            waiting = []
+    return Voice(chords, cells)

@@ -1,0 +1,144 @@
+"""What all reports share: collecting figures and notation within a budget, and filling a template."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from muselets.corpus import Corpus
+from muselets.evaluation.sentences import Finding, counted
+from muselets.report.figures.drawing import Drawing
+from muselets.report.notation.bars import excerpt
+from muselets.report.notation.engraver import Engraver, Engraving
+from muselets.report.notation.sheet import Sheet
+from muselets.report.notation.words import MAX_EVENTS, word_sheet
+from muselets.score import Piece
+from muselets.score.phrase import Phrase
+
+_TEMPLATES = Path(__file__).with_name("templates")
+NOTATION_BYTES = 3_000_000
+_LONGEST_TEXT = 160
+
+
+@dataclass(frozen=True)
+class Report:
+    html: str
+    figures: dict[str, Drawing]  # by file name, without the extension
+    main_figures: Sequence[str] = ()  # those for TensorBoard
+
+
+class Word(NamedTuple):
+    name: str
+    note: str  # a figure to go with it, such as its probability
+    music: Engraving | None
+    is_set: bool  # of pitches that have no order
+
+
+class Bars(NamedTuple):
+    place: str
+    music: Engraving | None
+
+
+class Page:
+    def __init__(self) -> None:
+        self.figures: dict[str, Drawing] = {}
+        self.left_out: list[str] = []
+        self._engraver = Engraver()
+        self._words: dict[Phrase, Engraving | None] = {}
+        self._bytes = 0
+        self._not_engraved = 0
+
+    def word(self, name: str, phrase: Phrase, note: str = "") -> Word:
+        if phrase not in self._words:
+            self._words[phrase] = self._engrave(word_sheet(phrase))
+        if len(phrase.events) > MAX_EVENTS:
+            self.left_out.append(f"The notation of a word stops after {MAX_EVENTS} notes.")
+        is_set = len(phrase.events) == 1 and not phrase.has_rhythm
+        return Word(name, note, self._counted(self._words[phrase]), is_set)
+
+    def bars(self, piece: Piece, first: int, last: int, telling: np.ndarray | None = None) -> Bars:
+        sheet, place = excerpt(piece, first, last, telling)
+        return Bars(place, self._counted(self._engrave(sheet)))
+
+    def limit(self, total: int, most: int, what: str, rest: str) -> None:
+        """Tell the reader if only `most` of `total` things are shown. `what` has a {} for those numbers."""
+        if total > most:
+            self.left_out.append(f"{what.format(f'{most:,} of {total:,}')}; {rest}.")
+
+    def render(
+        self,
+        template: str,
+        corpus: Corpus,
+        findings: Sequence[Finding],
+        main: Sequence[str] = (),
+        **context: Any,
+    ) -> Report:
+        if self._not_engraved:
+            self.left_out.append(
+                f"Not engraved, mostly to keep the page small: {counted(self._not_engraved, 'example')}."
+            )
+        script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+        html = (
+            _environment()
+            .get_template(f"{template}.html")
+            .render(
+                source="the demo corpus" if corpus.root is None else corpus.root.resolve().name,
+                findings=findings,
+                figures=self.figures,
+                left_out=list(dict.fromkeys(self.left_out)),
+                glyphs=self._engraver.glyphs(),
+                style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
+                script=Markup(script),
+                script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+                **context,
+            )
+        )
+        return Report(html, self.figures, [name for name in main if name in self.figures])
+
+    def _engrave(self, sheet: Sheet) -> Engraving | None:
+        return self._engraver.engrave(sheet) if self._bytes < NOTATION_BYTES else None
+
+    def _counted(self, music: Engraving | None) -> Engraving | None:
+        if music is None or self._bytes >= NOTATION_BYTES:
+            self._not_engraved += 1
+            return None
+        self._bytes += len(music.svg) + len(music.sounds)
+        return music
+
+
+def clipped(text: str) -> str:
+    """Overlong text without its middle, since titles and paths often differ only at the end."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
+
+
+def piece_file(corpus: Corpus, row: int) -> str:
+    return clipped(corpus.name(row))
+
+
+def piece_title(corpus: Corpus, row: int) -> str:
+    return clipped(" ".join(corpus.titles[row].split())) or piece_file(corpus, row)
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    environment.filters |= {
+        "percent": lambda share, digits=0: f"{share:.{digits}%}",
+        "number": "{:,}".format,
+        "counted": counted,
+        "clipped": clipped,
+    }
+    return environment

@@ -1,0 +1,153 @@
+"""The pieces as data for the page's table, map and strips of bars."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from muselets.corpus import Corpus
+from muselets.pipeline.encoder import Encoded
+from muselets.pipeline.evidence import occurrence_topics
+from muselets.pipeline.predictions import Predictions
+from muselets.report.figures.palette import TOPICS
+from muselets.report.figures.scatter import piece_map, project
+from muselets.report.page import Page, clipped, piece_file, piece_title
+from muselets.report.pitches import pitch_class_shares
+from muselets.score import Piece
+from muselets.score.key import Key
+
+MAX_PIECES = 12_000
+TABLE_BYTES = 3_800_000
+STRIP_BYTES = 1_000_000
+_BYTES_BESIDE_TEXT = 110
+_MAX_STRIP_NOTES = 10_000_000  # bounds the time
+_MIXTURE_TOPICS = 5
+# A strip has a character for each bar: a space, or this code plus the topic's index.
+_FIRST_CODE = 40
+
+
+def piece_data(
+    page: Page,
+    corpus: Corpus,
+    encoded: Encoded,
+    predictions: Predictions | None,
+    predicted_rows: np.ndarray,
+    wanted: Iterable[int] = (),
+) -> dict[str, Any]:
+    """`predictions` follow `predicted_rows`. The `wanted` rows are listed even where a sample must do."""
+    rows = _listed_rows(corpus, wanted)
+    page.limit(len(corpus), len(rows), "The table and map hold a random {} pieces", "the CSV files have all")
+    labels = {name: at for at, name in enumerate(sorted({"", *corpus.labels, *_classes(predictions)}))}
+    verdicts = {}
+    if predictions is not None:
+        found = zip(predictions.labels.tolist(), predictions.confidence.tolist(), strict=True)
+        verdicts = dict(zip(predicted_rows.tolist(), found, strict=True))
+    keys = corpus.keys if encoded.notes is None else encoded.encoder.topics.keys(encoded.notes)  # type: ignore[union-attr]
+    strips = _strips(page, corpus, encoded, rows)
+
+    def entry(row: int) -> list[object]:
+        label, confidence = verdicts.get(row, ("", 0))
+        return [
+            *(row, piece_title(corpus, row), piece_file(corpus, row), labels[corpus.labels[row]]),
+            *(labels[label], round(100 * confidence), int(keys[row]), int(corpus.bar_counts[row])),
+            [] if encoded.mixtures is None else _mixture(encoded.mixtures[row]),
+            np.rint(100 * pitch_class_shares(corpus.pieces[row])).astype(int).tolist(),
+            *strips.get(row, ()),
+        ]
+
+    rows.sort()
+    if len(rows) > 2:
+        points = project(encoded.weights[rows] if encoded.mixtures is None else encoded.mixtures[rows])
+        colours = [corpus.labels[row] for row in rows]
+        page.figures["map"] = piece_map(
+            points, colours if any(colours) else [verdicts.get(row, [""])[0] for row in rows], rows
+        )
+    return {
+        "rows": [entry(row) for row in rows],
+        "labels": list(map(clipped, labels)),
+        "keys": [str(Key.numbered(number)) for number in range(24)],
+        "topics": topic_names(encoded),
+        "colours": TOPICS,
+        "firstCode": _FIRST_CODE,
+        "labelled": any(corpus.labels),
+        "predicted": bool(verdicts),
+        "byKey": encoded.notes is not None,
+    }
+
+
+def topic_names(encoded: Encoded) -> list[str]:
+    count = 0 if encoded.mixtures is None else encoded.mixtures.shape[1]
+    return [f"Topic {at + 1}" if encoded.notes is None else str(Key.numbered(at)) for at in range(count)]
+
+
+def bar_topics(piece: Piece, bar: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    """Bars x topics: the mean over the words that start in each bar, or zeros."""
+    totals = np.zeros((len(piece.bars), posteriors.shape[1]))
+    np.add.at(totals, bar, posteriors)
+    return totals / np.maximum(np.bincount(bar, minlength=len(totals)), 1)[:, None]
+
+
+def _classes(predictions: Predictions | None) -> list[str]:
+    return [] if predictions is None else predictions.classes.tolist()
+
+
+def _listed_rows(corpus: Corpus, wanted: Iterable[int]) -> list[int]:
+    """The wanted rows, then the others in random order, for as long as they fit."""
+    shuffled = np.random.default_rng(0).permutation(len(corpus)).tolist()
+    rows = list(dict.fromkeys([*wanted, *shuffled]))[:MAX_PIECES]
+    sizes = (_json_bytes(piece_title(corpus, row) + piece_file(corpus, row)) for row in rows)
+    totals = np.cumsum([size + _BYTES_BESIDE_TEXT for size in sizes])
+    return rows[: np.searchsorted(totals, TABLE_BYTES)]
+
+
+def _json_bytes(text: str) -> int:
+    return len(text.encode(errors="backslashreplace")) + 5 * sum(map(text.count, "<>&'\"\\"))
+
+
+def _mixture(shares: np.ndarray) -> list[int]:
+    """The main topics' indices, each followed by its percentage."""
+    main = [at for at in np.argsort(-shares, kind="stable")[:_MIXTURE_TOPICS].tolist() if shares[at] >= 0.005]
+    return [number for at in main for number in (at, round(100 * float(shares[at])))]
+
+
+def _strips(
+    page: Page, corpus: Corpus, encoded: Encoded, rows: list[int]
+) -> dict[int, tuple[str, int | str]]:
+    """For as many rows as fit, each bar's likeliest topic, and the bars' printed numbers."""
+    if encoded.mixtures is None:
+        return {}
+    strips, size, notes = {}, 0, 0
+    for row, codes in zip(rows, _bar_codes(corpus, encoded, rows), strict=True):
+        strip = "".join(chr(_FIRST_CODE + code) if code >= 0 else " " for code in codes.tolist())
+        numbers = _bar_numbers(corpus.pieces[row].bars.number)
+        size, notes = size + _json_bytes(f"{strip}{numbers}"), notes + int(corpus.note_counts[row])
+        if size > STRIP_BYTES or notes > _MAX_STRIP_NOTES:
+            break
+        strips[row] = strip.ljust(corpus.bar_counts[row]), numbers
+    page.limit(
+        len(rows),
+        len(strips),
+        "A random {} pieces have a strip of bars",
+        "`muselets predict` draws it for any piece",
+    )
+    return strips
+
+
+def _bar_codes(corpus: Corpus, encoded: Encoded, rows: list[int]) -> Iterable[np.ndarray]:
+    if encoded.notes is not None:  # all pieces at once is far quicker
+        yield from encoded.encoder.topics.bar_keys(encoded.notes[rows])  # type: ignore[union-attr]
+        return
+    for row in rows:
+        piece = corpus.pieces[row]
+        found, posteriors = occurrence_topics(encoded, piece, row)
+        assert posteriors is not None
+        shares = bar_topics(piece, found.bar, posteriors)
+        yield np.where(shares.any(axis=1), shares.argmax(axis=1), -1)
+
+
+def _bar_numbers(printed: tuple[str, ...]) -> int | str:
+    """The first number if the rest count on from it, else all of them."""
+    for first in (0, 1):
+        if printed == tuple(map(str, range(first, first + len(printed)))):
+            return first
+    return "|".join(printed)

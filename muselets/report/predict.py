@@ -1,0 +1,114 @@
+"""The report of `muselets predict`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.corpus import Corpus
+from muselets.evaluation.sentences import Finding
+from muselets.pipeline.encoder import Encoded
+from muselets.pipeline.evidence import Evidence, Passage
+from muselets.pipeline.model import MusicModel
+from muselets.pipeline.predictions import Predictions
+from muselets.report.figures.bars import evidence_bars
+from muselets.report.method import describe_model
+from muselets.report.page import Bars, Page, Report, piece_file, piece_title
+from muselets.report.pieces import piece_data
+from muselets.report.pitches import histogram
+from muselets.score import Piece
+from muselets.score.key import Key
+
+MAX_EXPLAINED = 24
+_MAX_PASSAGES = 6
+_HISTOGRAMS = 2
+_LABELS_RANKED = 5
+
+
+class Telling(NamedTuple):
+    passage: Passage
+    part: str  # "" where the passage is not of one part among several
+    bars: Bars
+
+
+class Verdict(NamedTuple):
+    row: int
+    title: str
+    file: str
+    label: str  # the true one, if known
+    chances: list[tuple[str, float]]  # the likeliest labels
+    doubt: str
+    sides: dict[str, list[Telling]]  # the passages for the winner, and for the runner-up
+
+
+def predict_report(
+    model: MusicModel,
+    corpus: Corpus,
+    encoded: Encoded,
+    predictions: Predictions | None,
+    evidence: Sequence[Evidence],
+    findings: Sequence[Finding],
+) -> Report:
+    """`evidence` is for the first pieces, and may be empty."""
+    page, verdicts = Page(), []
+    if predictions is not None:
+        page.limit(
+            len(corpus),
+            MAX_EXPLAINED,
+            "The first {} pieces are explained",
+            "predictions.csv and evidence.csv have all",
+        )
+        for row in range(min(len(corpus), MAX_EXPLAINED)):
+            verdicts.append(
+                _verdict(page, corpus, row, predictions, evidence[row] if row < len(evidence) else None)
+            )
+    rows = np.arange(len(corpus))
+    pieces = piece_data(page, corpus, encoded, predictions, rows, rows[:MAX_EXPLAINED].tolist())
+    for row in rows[:_HISTOGRAMS].tolist():
+        page.figures[f"pitch_classes_{row + 1}"] = histogram(corpus, row, Key.numbered(corpus.keys[row]))
+    return page.render(
+        "predict",
+        corpus,
+        findings,
+        only_title=piece_title(corpus, 0) if len(corpus) == 1 else "",
+        verdicts=verdicts,
+        pieces=pieces,
+        method=describe_model(model),
+    )
+
+
+def _verdict(
+    page: Page, corpus: Corpus, row: int, predictions: Predictions, evidence: Evidence | None
+) -> Verdict:
+    piece, chances, sides = corpus.pieces[row], predictions.probabilities[row], {}
+    if evidence is not None:
+        for label, passages in (
+            (evidence.winner, evidence.for_winner),
+            (evidence.runner_up, evidence.for_runner_up),
+        ):
+            page.limit(
+                len(passages), _MAX_PASSAGES, "The strongest {} passages are engraved", "see evidence.csv"
+            )
+            sides[label] = [_telling(page, piece, passage) for passage in passages[:_MAX_PASSAGES]]
+        if len(evidence.bars):
+            by_bar = np.bincount(evidence.bars, evidence.contributions, len(piece.bars))
+            figure = evidence_bars(by_bar, piece.bars.number, evidence.winner, evidence.runner_up)
+            page.figures[f"evidence_{row + 1}"] = figure
+    likeliest = np.argsort(-chances, kind="stable")[:_LABELS_RANKED]
+    return Verdict(
+        row,
+        piece_title(corpus, row),
+        piece_file(corpus, row),
+        corpus.labels[row],
+        [(str(predictions.classes[at]), float(chances[at])) for at in likeliest],
+        predictions.doubts[row],
+        sides,
+    )
+
+
+def _telling(page: Page, piece: Piece, passage: Passage) -> Telling:
+    """A single bar comes with the next, or at the end with the one before."""
+    last = min(max(passage.last_bar, passage.bar + 1), len(piece.bars) - 1)
+    first = max(min(passage.bar, last - 1), 0)
+    part = piece.part_name(passage.part) if passage.part >= 0 and len(piece.parts) > 1 else ""
+    return Telling(passage, part, page.bars(piece, first, last, passage.rows))

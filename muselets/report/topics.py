@@ -1,0 +1,87 @@
+"""Each topic's words and typical pieces, in notation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.evaluation.study import Study
+from muselets.evaluation.topic_summary import TopicSummary, TopicWord
+from muselets.pipeline.evidence import covered_notes, occurrence_topics
+from muselets.report.figures.bars import top_words
+from muselets.report.figures.palette import TOPICS, topic_colour
+from muselets.report.page import Bars, Page, Word, piece_title
+from muselets.report.pieces import bar_topics
+
+MAX_TOPICS = 100
+_WORDS = 8
+_MANY_TOPICS = 24  # with more, each gets one excerpt and not two
+_EXCERPT_ONSETS = 22
+_EXCERPT_BARS = (2, 4)
+
+
+class Typical(NamedTuple):
+    row: int
+    title: str
+    label: str
+    share: float
+    bars: Bars | None
+
+
+class Card(NamedTuple):
+    topic: TopicSummary
+    colour: str | None  # None where there are more topics than colours
+    probable: list[Word]
+    distinctive: list[Word]
+    typical: list[Typical]
+
+
+def topic_cards(page: Page, study: Study) -> list[Card]:
+    """The largest topics first."""
+    topics = (
+        sorted(study.topics, key=lambda topic: -topic.share)
+        if study.encoded.notes is not None
+        else study.topics
+    )
+    page.limit(len(topics), MAX_TOPICS, "The first {} topics are shown", "topics.csv has all")
+    topics = topics[:MAX_TOPICS]
+    if topics:
+        words = {topic.name: [(word.name, word.probability) for word in topic.probable] for topic in topics}
+        page.figures["top_words"] = top_words(words)
+
+    def engraved(words: list[TopicWord]) -> list[Word]:
+        return [page.word(word.name, word.phrase, f"{word.probability:.1%}") for word in words[:_WORDS]]
+
+    excerpts = 1 if len(topics) >= _MANY_TOPICS else 2
+    return [
+        Card(
+            topic,
+            topic_colour(topic.number - 1) if len(topics) <= len(TOPICS) else None,
+            engraved(topic.probable),
+            engraved(topic.distinctive),
+            [_typical(page, study, topic, row, rank < excerpts) for rank, row in enumerate(topic.typical)],
+        )
+        for topic in topics
+    ]
+
+
+def _typical(page: Page, study: Study, topic: TopicSummary, row: int, engrave: bool) -> Typical:
+    assert study.encoded.mixtures is not None
+    share = float(study.encoded.mixtures[row, topic.number - 1])
+    bars = _best_bars(page, study, topic.number - 1, row) if engrave else None
+    return Typical(row, piece_title(study.corpus, row), study.corpus.labels[row], share, bars)
+
+
+def _best_bars(page: Page, study: Study, topic: int, row: int) -> Bars | None:
+    """The few bars in a row that belong most to the topic, with their most typical word marked."""
+    piece = study.corpus.pieces[row]
+    found, posteriors = occurrence_topics(study.encoded, piece, row)
+    if posteriors is None or not len(found):
+        return None
+    onsets_per_bar = len(np.unique(piece.notes.onset.round(1))) / len(np.unique(piece.notes.bar))
+    length = min(int(np.clip(round(_EXCERPT_ONSETS / onsets_per_bar), *_EXCERPT_BARS)), len(piece.bars))
+    shares = bar_topics(piece, found.bar, posteriors)[:, topic]
+    first = int(np.convolve(shares, np.ones(length), "valid").argmax())
+    within = (found.bar >= first) & (found.bar < first + length)
+    best = np.argmax(np.where(within, posteriors[:, topic], -1), keepdims=True)
+    telling = None if study.encoded.notes is not None else np.flatnonzero(covered_notes(piece, found[best]))
+    return page.bars(piece, first, first + length - 1, telling)

@@ -1,0 +1,132 @@
+"""The report of `muselets train`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from muselets.evaluation.baselines import BASELINES
+from muselets.evaluation.cross_validation import Validation
+from muselets.evaluation.dictionary import markers
+from muselets.evaluation.profile_grid import ProfileGrid
+from muselets.evaluation.sentences import Finding
+from muselets.evaluation.study import Study
+from muselets.evaluation.topic_summary import largest
+from muselets.report.figures.boxes import error_boxes
+from muselets.report.figures.grids import confusion_matrix, shaded_grid
+from muselets.report.labels import add_label_figures, label_members, marker_words
+from muselets.report.method import describe_model, explain_words
+from muselets.report.page import Page, Report, Word
+from muselets.report.pieces import piece_data
+from muselets.report.pitches import add_key_figures
+from muselets.report.topics import topic_cards
+
+_CONFUSION_LABELS = 24
+_LISTED_LABELS = 500
+
+
+class LabelResult(NamedTuple):
+    label: str
+    pieces: int
+    recall: float
+    mistaken_for: str  # "" if it never is
+    how_often: float
+
+
+def train_report(study: Study, findings: Sequence[Finding], grid: ProfileGrid | None = None) -> Report:
+    page = Page()
+    if study.validation:
+        _add_classifier_figures(page, study, study.validation)
+    if grid:
+        page.figures["profile_grid"] = shaded_grid(
+            grid.accuracy,
+            list(map(str, grid.n)),
+            [f"{size:,}" for size in grid.sizes],
+            title="Accuracy by length of n-gram and size of profile",
+            row_title="n",
+            column_title="Profile size; accuracy in %",
+            lightest=grid.accuracy.min(),
+            darkest=grid.accuracy.max(),
+        )
+    cards = topic_cards(page, study)
+    add_label_figures(page, study.corpus, study.encoded)
+    add_key_figures(page, study.corpus, study.encoded)
+    typical = [piece.row for card in cards for piece in card.typical]
+    return page.render(
+        "train",
+        study.corpus,
+        findings,
+        main=[
+            "errors",
+            f"confusion_{study.validation and study.validation.best}",
+            "chord",
+            "map",
+            "profile_grid",
+        ],
+        study=study,
+        baselines=BASELINES,
+        label_results=_label_results(page, study.validation) if study.validation else [],
+        cards=cards,
+        label_words={} if cards else _label_words(page, study),
+        by_key=study.encoded.notes is not None,
+        about_words=explain_words(study.encoded.encoder.words),
+        pieces=piece_data(page, study.corpus, study.encoded, study.out_of_fold(), study.folds.rows, typical),
+        method=describe_model(study.model),
+    )
+
+
+def _add_classifier_figures(page: Page, study: Study, validation: Validation) -> None:
+    page.figures["errors"] = error_boxes(
+        {name: 1 - each.fold_accuracies for name, each in validation.classifiers.items()},
+        {name: 1 - each.fold_accuracies for name, each in validation.baselines.items()},
+    )
+
+    def add(name: str, counts: np.ndarray, classes: np.ndarray, title: str) -> None:
+        shown = np.sort(largest(counts.sum(axis=1), _CONFUSION_LABELS))
+        page.figures[name] = confusion_matrix(counts, classes.tolist(), shown, title)
+
+    classes = validation.folds.classes
+    page.limit(
+        len(classes),
+        _CONFUSION_LABELS,
+        "Confusion matrices have the largest {} labels",
+        "confusion.csv has all",
+    )
+    for name, outcome in validation.classifiers.items():
+        assert outcome.training_confusion is not None
+        add(f"confusion_{name}", outcome.scores.confusion, classes, f"Confusion of {name} on unseen pieces")
+        add(
+            f"confusion_{name}_training",
+            outcome.training_confusion,
+            classes,
+            f"Confusion of {name} in training",
+        )
+    if second := study.second:
+        counts = second.classifiers[validation.best].confusion
+        add("confusion_second_corpus", counts, second.classes, "Confusion on the second corpus")
+
+
+def _label_results(page: Page, validation: Validation) -> list[LabelResult]:
+    """How the best classifier does on each label, the largest first."""
+    classes, scores = validation.folds.classes.tolist(), validation.classifiers[validation.best].scores
+    sizes = np.bincount(validation.folds.truth)
+    mistakes = scores.confusion / scores.confusion.sum(axis=1, keepdims=True) * (1 - np.eye(len(classes)))
+    page.limit(
+        len(classes), _LISTED_LABELS, "Results are listed for the largest {} labels", "metrics.json has all"
+    )
+    return [
+        LabelResult(
+            classes[at],
+            int(sizes[at]),
+            float(scores.recall[at]),
+            classes[mistakes[at].argmax()] if mistakes[at].any() else "",
+            float(mistakes[at].max()),
+        )
+        for at in largest(sizes, _LISTED_LABELS)
+    ]
+
+
+def _label_words(page: Page, study: Study) -> dict[str, list[Word]]:
+    encoded, members = study.encoded, label_members(study.corpus)
+    found = markers(encoded.counts, encoded.lengths, members) if len(members) > 1 else {}
+    return marker_words(page, study.corpus, encoded.encoder.words, found)
