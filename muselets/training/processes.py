@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -97,7 +98,11 @@ def serve() -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     with group.joined(rank):
-        job()
+        try:
+            job()
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)  # at once, so that the parent finds the cause when it notices the silence
 
 
 @contextmanager

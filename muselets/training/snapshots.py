@@ -16,7 +16,7 @@ from muselets.files import atomic
 
 FORMAT = "muselets snapshot 1"
 SECONDS_APART = 2.0
-_TRAINING_PER_SAVE = 20  # saving may take a twentieth of the time
+TRAINING_PER_SAVE = 20  # saving may take a twentieth of the time
 
 
 class Snapshots(Callback):
@@ -61,7 +61,7 @@ class Snapshots(Callback):
             identity = {"format": FORMAT, "data": self.data, "settings": _settings(trainer, module)}
             self._write(identity | {"rounds": trainer.current_epoch, "states": states})
         now = time.monotonic()
-        self.due = now + max(SECONDS_APART, _TRAINING_PER_SAVE * (now - started))
+        self.due = now + max(SECONDS_APART, TRAINING_PER_SAVE * (now - started))
 
     def _write(self, snapshot: dict[str, Any]) -> None:
         content = io.BytesIO()  # torch reports a full disk as an obscure RuntimeError
