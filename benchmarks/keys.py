@@ -2,8 +2,8 @@
 
     python -m benchmarks.keys CORPUS_DIR
 
-Labels are keys, such as `C_major`, `F-sharp_minor` or `B-flat_major`. They are used only for scoring. music21's
-profiles are correlated with each piece's histogram of durations, as its own key finders do.
+Labels are keys, such as `C_major`, `F-sharp_minor` or `B-flat_major`. They are used only for scoring.
+music21's profiles are correlated with each piece's histogram of durations, as in its own key finders.
 """
 
 import argparse

@@ -75,7 +75,7 @@ def test_only_busy_bars_are_scaled_down():
 def test_recovers_planted_profiles_and_keys(model):
     notes, keys = planted(seed=1)
     start = KRUMHANSL_KESSLER / KRUMHANSL_KESSLER.sum(axis=1, keepdims=True)
-    assert np.abs(model.profiles_ - PROFILES).max() < 0.025 < np.abs(start - PROFILES).max() / 2
+    assert np.abs(model.profiles_ - PROFILES).mean() < 0.01 < np.abs(start - PROFILES).mean() / 3
     np.testing.assert_array_equal(model.components_, all_keys(model.profiles_))
     assert np.mean(model.keys(notes) == keys[:, 0]) > 0.95
     assert np.mean(np.array(model.bar_keys(notes)) == keys) > 0.75  # the home key alone gives two thirds

@@ -27,10 +27,11 @@ class KeyLDA(TopicModel):
     The 24 topics are the keys, in the order of `Key.number`. Every method takes a list of pieces, or rows of
     the matrix that `observe` makes of them.
 
-    `alpha` and `eta` are the priors on a piece's keys and on the profiles. A bar counts for at most `bar_notes`
-    notes: its notes are far from independent, and at full weight the topics turn into chords. The profiles
-    start as Krumhansl and Kessler's, which stay in the fit as `prior_notes` notes each, so that a small corpus
-    cannot pull them far. `seed` picks the sample of a large corpus from which they are learned.
+    `alpha` and `eta` are the priors on a piece's keys and on the profiles. A bar counts for at most
+    `bar_notes` notes: its notes are far from independent, and at full weight the topics turn into chords.
+    The profiles start as Krumhansl and Kessler's, which stay in the fit as `prior_notes` notes each, so
+    that a small corpus cannot pull them far. `seed` picks the sample of a large corpus from which they are
+    learned.
     """
 
     k = 24

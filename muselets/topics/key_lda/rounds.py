@@ -24,7 +24,7 @@ class KeyRounds(LightningModule):
 
     def __init__(self, notes: sparse.csr_array, settings: dict[str, Any]) -> None:
         super().__init__()
-        self.save_hyperparameters(settings, logger=False)
+        self.hparams.update(settings)
         self.automatic_optimization = False
         self.notes, self.alpha, self.bar_notes = notes, settings["alpha"], settings["bar_notes"]
         start = torch.from_numpy(KRUMHANSL_KESSLER / KRUMHANSL_KESSLER.sum(axis=1, keepdims=True)).float()
