@@ -1,0 +1,103 @@
+"""The accuracy tables of docs/attribution.md, each figure from one run of `train.py`.
+
+    python -m benchmarks.attribution recipe CORPORA_DIR [--only kern19 jazz] [--set cv.repeats=1]
+    python -m benchmarks.attribution words CORPORA_DIR
+
+CORPORA_DIR holds the folders kern19, piano5, quartets, jazz, lieder, genres and genres_alt.
+`recipe` scores experiment=attribution. `words` gives the same classifier and folds to other kinds of word.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+TRAIN = Path(__file__).parents[1] / "train.py"
+STUDIES = ("quartets", "jazz", "piano5", "genres_alt", "lieder6", "kern19", "kern19_by_file")
+COMPARED = ("quartets", "jazz", "piano5", "lieder6")
+WORDS = (
+    "words=ngram",
+    "words=ngram words.kind=combined words.n=2",
+    "words=ngram words.kind=combined words.n=3",
+    "words=muselets words.size=500",
+    "words=muselets",
+    "words=muselets words.size=8000",
+    "words=ngram words.kind=melodic words.n=3",
+    "words=muselets words.kind=melodic",
+    "words=remi",
+    "words=remi words.transpose=false",
+)
+
+
+def data_settings(study: str, root: Path) -> list[str]:
+    if study == "genres_alt":
+        return [f"data.path={root / 'genres'}", f"data.test_path={root / study}"]
+    if study == "kern19_by_file":
+        return [f"data.path={root / 'kern19'}", "cv.grouped=false"]
+    if study == "lieder6":
+        with (root / "lieder" / "labels.csv").open(encoding="utf-8") as table:
+            commonest = Counter(row["label"] for row in csv.DictReader(table)).most_common(6)
+        return [f"data.path={root / 'lieder'}", f"data.classes=[{','.join(name for name, _ in commonest)}]"]
+    return [f"data.path={root / study}"]
+
+
+def train(settings: list[str]) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(TRAIN), "experiment=attribution", "report=false", "output_dir=run"]
+        subprocess.run([*command, *settings], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return json.loads(Path(folder, "run", "metrics.json").read_text(encoding="utf-8"))
+
+
+def ridge_scores(metrics: dict) -> dict:
+    return metrics.get("test", metrics["classifiers"])["ridge"]
+
+
+def with_interval(scores: dict, name: str) -> str:
+    low, high = scores[f"{name}_interval"]
+    return f"{100 * scores[name]:.1f} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def recipe_table(root: Path, studies: list[str], settings: list[str]) -> None:
+    print_row("Corpus", "Pieces", "Accuracy", "Balanced accuracy", "Commonest label", "Length alone")
+    for study in studies:
+        metrics = train([*data_settings(study, root), *settings])
+        scores, baselines = ridge_scores(metrics), metrics.get("test_baselines", metrics["baselines"])
+        print_row(
+            study,
+            metrics["cv"]["pieces"],
+            *(with_interval(scores, name) for name in ("accuracy", "balanced_accuracy")),
+            *(f"{100 * baselines[name]['accuracy']:.1f}" for name in ("majority", "length")),
+        )
+
+
+def words_table(root: Path, studies: list[str], settings: list[str]) -> None:
+    print_row("Accuracy / balanced accuracy", *studies)
+    for words in WORDS:
+        runs = (train([*data_settings(study, root), *words.split(), *settings]) for study in studies)
+        cells = (
+            f"{100 * s['accuracy']:.1f} / {100 * s['balanced_accuracy']:.1f}" for s in map(ridge_scores, runs)
+        )
+        print_row(f"`{words}`", *cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", choices=("recipe", "words"))
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("--only", nargs="+", choices=STUDIES)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for train.py")
+    options = parser.parse_args()
+    table, studies = (recipe_table, STUDIES) if options.table == "recipe" else (words_table, COMPARED)
+    table(options.corpora.resolve(), options.only or list(studies), options.set)
+
+
+if __name__ == "__main__":
+    main()
