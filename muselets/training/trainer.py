@@ -14,6 +14,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.trainer.connectors import callback_connector
 from torch import distributed
 
 from .batches import Pieces
@@ -154,6 +155,15 @@ def _plain_signals() -> Iterator[Callback]:
         raise
     finally:
         restore.on_train_start()
+
+
+def _plugins_of_others(group: str) -> list[Callback]:
+    return [] if getattr(_this_thread, "is_training", False) else _find_plugins(group)  # type: ignore[misc]
+
+
+# Every new Trainer searches all installed packages for callbacks, which takes as long as a small fit.
+if _find_plugins := getattr(callback_connector, "_load_external_callbacks", None):
+    callback_connector._load_external_callbacks = _plugins_of_others
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:

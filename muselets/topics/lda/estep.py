@@ -14,7 +14,7 @@ from scipy import sparse
 
 from .dirichlet import exp_digamma, lanes_kernel
 from .grid import word_cuts
-from .lanes import LANES, at_least, load, spread, store, table, total
+from .lanes import LANES, at_least, load, scratch_tables, spread, store, table, total
 from .workers import Workers
 
 _TASKS_PER_THREAD = 4
@@ -56,11 +56,13 @@ def settle_pieces(
     tasks = 1 if workers.threads == 1 else workers.threads * _TASKS_PER_THREAD
     edges = [*np.searchsorted(counts.indptr, np.arange(tasks) * counts.nnz // tasks), len(piece_topics)]
 
+    scratch = scratch_tables(tasks, 1, len(alpha))
+
     def settle(task: int) -> None:
         first, last = edges[task : task + 2]
         matrix = counts.indptr[first : last + 1], counts.indices, counts.data
         results = piece_topics[first:last], piece_weights[first:last], norms
-        _settle(*matrix, weights, alphas, *steps, table(1, len(alpha)), *results)
+        _settle(*matrix, weights, alphas, *steps, scratch[task], *results)
 
     workers.map(settle, range(tasks))
     return piece_weights, norms

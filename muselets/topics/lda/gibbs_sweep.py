@@ -7,7 +7,7 @@ Its old topic is tried first: most tokens stay, and then nothing is searched or 
 import numpy as np
 
 from .dirichlet import lanes_kernel
-from .lanes import LANES, count_up_to, load, running_total, spread, store, table, total
+from .lanes import LANES, count_up_to, load, prefetch, running_total, spread, store, table, total
 
 _ALPHA, _PIECE_FACTOR, _RUNNING, _LANE_STARTS = range(4)  # rows of the scratch table
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's MMIX
@@ -40,7 +40,7 @@ def resample(
     sizes: np.ndarray,
 ) -> None:
     """`words` and `topics` have an element per token."""
-    width, one = word_topics.shape[1], np.float32(1)
+    width, last_token, one = word_topics.shape[1], np.uint64(len(words) - 1), np.float32(1)
     smoothing = np.float32(eta * len(word_topics))
     alpha, factors, size = work[_ALPHA], work[_PIECE_FACTOR], sizes[0]
     for piece in range(group, len(starts), groups):
@@ -51,8 +51,10 @@ def resample(
             word, old = np.uint64(words[token]), topics[token]
             old_factor = (in_piece[old] - one + alpha[old]) / (size[old] - one + smoothing)
             stay = (word_topics[word, old] - one + eta) * old_factor
+            next_word = words[min(token + np.uint64(3), last_token)]
             running = spread(0)
             for j in range(0, width, LANES):
+                prefetch(word_topics, next_word, j)
                 factor = load(work, _PIECE_FACTOR, j) * load(mask, 0, k - old + j)
                 running += (load(word_topics, word, j) + eta) * factor
                 store(work, _RUNNING, j, running)

@@ -35,6 +35,11 @@ def table(rows: int, k: int, values: np.ndarray | float | None = None) -> np.nda
     return array
 
 
+def scratch_tables(count: int, rows: int, k: int) -> np.ndarray:
+    """A table for each of `count` threads, with spare rows that keep them off each other's cache lines."""
+    return table(count * (rows + 8), k).reshape(count, rows + 8, padded(k))
+
+
 class Lanes(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Lanes")
@@ -91,6 +96,19 @@ def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(vector, _address(context, builder, signature, arguments), align=4)
 
     return (types.void(array, row, column, value), emit) if _is_table(array) else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """Ask for those lanes to be brought into the cache. A row past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        operands = [address, *map(ir.IntType(32), (1, 3, 1))]  # for writing, into every level, as data
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+
+    return (types.void(array, row, column), emit) if _is_table(array) else None
 
 
 @intrinsic
