@@ -54,8 +54,8 @@ def pairs(on_topics):
 
 def make_folds(corpus, k, repeats):
     """Yield ((training features, labels, groups), test features, test labels)."""
-    rows = np.flatnonzero(corpus.labels != "")
-    labels, groups = corpus.labels[rows], corpus.groups[rows]
+    rows = np.flatnonzero(np.array(corpus.labels) != "")
+    labels, groups = np.array(corpus.labels)[rows], np.array(corpus.groups)[rows]
     counts = PitchClassWords().fit_transform(corpus.pieces)[rows]
     for repeat in range(repeats):
         for held in assign_folds(labels, groups, FOLDS, repeat) == np.arange(FOLDS)[:, None]:

@@ -17,7 +17,7 @@ from muselets.errors import MuseletsError
 
 from .problem import Features, Problem, as_features
 from .shares import Contributions, sampled_shares
-from .workers import serial_torch, spread
+from .workers import serial_operations, spread
 
 # Past either size a problem can keep every core busy, and several at once would only take more memory.
 _LARGE_ROWS = 2000
@@ -28,7 +28,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """A subclass gives `_fit` (or `_fit_together`) and `_scores`.
 
     Fitted, it has `classes_`, `n_features_in_` and `mean_piece_`: the mean of dense training features, which
-    stands for a piece that says nothing. It is None after a fit on sparse features, where the empty piece does.
+    stands for a piece that says nothing. After a fit on sparse features it is None: the empty piece does.
     """
 
     wants_counts: ClassVar[bool] = False  # raw word counts, in place of proportions or weights
@@ -64,7 +64,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return special.softmax(self.class_scores(features), axis=1)
 
     def contributions(self, row: Any) -> Contributions:
-        """Share one piece's scores among its non-zero columns: `base + shares.sum(0)` is `class_scores(row)`."""
+        """Share one piece's scores among its non-zero columns: they are `base + shares.sum(0)`."""
         row = self._checked(row)
         if row.shape[0] != 1:
             raise MuseletsError(f"Contributions are for one piece at a time, not {row.shape[0]}.")
@@ -108,7 +108,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             else:
                 small.append((model, problem))
         if small:
-            with serial_torch():
+            with serial_operations():
                 self._fit_together(*zip(*small, strict=True))
 
     def _checked(self, features: Any) -> Features:

@@ -10,10 +10,11 @@ from sklearn import config_context
 from muselets.checks import check_choice, check_whole
 
 from .base import Classifier
-from .problem import Features, Problem
+from .problem import Features, Problem, heaviest_columns
 from .workers import spread
 
 _MAX_DRAWS = 10_000  # pieces per tree, which bounds its time and size
+_SPARSE_COLUMNS = 2000  # a split on a rare word peels off a few pieces: slow, and little use
 _TUNING_ROWS = 2000
 _SMOOTHING = 0.5  # trees' votes, shared among all classes so that no score is infinite
 _CHUNK_VALUES = 1 << 22
@@ -60,8 +61,8 @@ class Trees(NamedTuple):
 class Forest(Classifier):
     """Fully grown trees on bootstrap samples. Scores are the logs of the vote shares.
 
-    Each split tries `features_per_split_` columns: the square root of their number, or with `tune` the best of
-    three values by out-of-bag accuracy. The dictionary paper's forest is `Forest(trees=500, tune=True)`.
+    Each split tries `features_per_split_` columns: the square root of their number, or with `tune` the best
+    of three values by out-of-bag accuracy. The dictionary paper's forest is `Forest(trees=500, tune=True)`.
     """
 
     features_per_split_: int
@@ -77,7 +78,11 @@ class Forest(Classifier):
         check_choice("tune", self.tune, (False, True))
 
     def _fit(self, problem: Problem) -> None:
-        width = problem.features.shape[1]
+        columns = np.arange(self.n_features_in_)
+        if problem.is_sparse:
+            columns = heaviest_columns(problem.features, _SPARSE_COLUMNS)
+            problem = problem._replace(features=problem.features[:, columns])
+        width = len(columns)
         self.features_per_split_ = max(1, int(width**0.5))
         if self.tune:
             sample = problem.for_tuning(_TUNING_ROWS, self.seed)
@@ -86,7 +91,8 @@ class Forest(Classifier):
             grid = np.unique(np.minimum(grid, width).astype(int)).tolist()
             self.features_per_split_ = max(grid, key=partial(self._out_of_bag_hits, sample))
         trees, _ = self._grow(problem, self.features_per_split_, np.arange(len(problem.labels)))
-        self.trees_ = trees._asdict()
+        tested = np.where(trees.columns < 0, -1, columns[trees.columns]).astype(np.int32)
+        self.trees_ = trees._replace(columns=tested)._asdict()
 
     def _scores(self, features: Features) -> np.ndarray:
         trees = Trees(**self.trees_)
@@ -104,11 +110,13 @@ class Forest(Classifier):
         # RandomForestClassifier spends longer on cloning and checking than a small tree takes to grow.
         from sklearn.tree import DecisionTreeClassifier
 
-        if problem.is_sparse:
-            features = problem.features.tocsc()
-            features.indices, features.indptr = sparse.safely_cast_index_arrays(features)
-        else:
+        features: Any
+        if isinstance(problem.features, np.ndarray):
             features = np.asfortranarray(problem.features, np.float32)
+        else:
+            features = problem.features.tocsc()
+            features.indices = features.indices.astype(np.int32, copy=False)  # all that scikit-learn takes
+            features.indptr = features.indptr.astype(np.int32, copy=False)
         count = units.max() + 1
         rng = np.random.default_rng(self.seed)
         picks = rng.integers(count, size=(self.trees, min(count, _MAX_DRAWS)))
@@ -122,7 +130,7 @@ class Forest(Classifier):
                 tree = model.fit(features, problem.labels, times_drawn, check_input=False).tree_
             return tree, model.classes_
 
-        grown = spread(grow_one, draws, rng.bit_generator.spawn(self.trees))
+        grown = spread(grow_one, list(draws), rng.bit_generator.spawn(self.trees))
         return _joined(grown, len(problem.classes)), draws
 
 

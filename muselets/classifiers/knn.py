@@ -24,8 +24,8 @@ _SPARSE_CHUNK = 1 << 25  # each chunk costs a pass over the training pieces
 class KNN(Classifier):
     """A vote of the k nearest training pieces, by Euclidean distance. Scores are the logs of the vote shares.
 
-    Pieces as near as the k-th vote too, and a drawn vote goes to the class with the nearest piece. `k_` is the
-    one of `neighbours` that best labels training pieces from outside their own groups.
+    Pieces as near as the k-th vote too, and a drawn vote goes to the class with the nearest piece. `k_` is
+    the one of `neighbours` that best labels training pieces from outside their own groups.
     """
 
     k_: int
@@ -45,7 +45,7 @@ class KNN(Classifier):
     def _fit(self, problem: Problem) -> None:
         # Shuffled, so that where too many pieces tie, those that vote are not the first label's.
         rows = np.random.default_rng(self.seed).permutation(len(problem.labels))
-        if problem.is_sparse and problem.features.nnz:
+        if not isinstance(problem.features, np.ndarray) and problem.features.nnz:
             # An empty piece is nearer to every piece than most real ones are.
             rows = rows[np.diff(problem.features.indptr)[rows] > 0]
         self.pieces_, self.labels_ = problem.features[rows], problem.labels[rows]
@@ -84,7 +84,10 @@ class Neighbours(nn.Module):
         self.register_buffer("dense_pieces", torch.tensor(pieces) if isinstance(pieces, np.ndarray) else None)
 
     def forward(self, queries: Features, grid: list[int], groups: Tensor | None = None) -> Tensor:
-        """Votes, grid x queries x classes. With `groups`, the queries are the first pieces, and skip their own."""
+        """Votes, grid x queries x classes.
+
+        With `groups`, the queries are the first training pieces, and get no vote from their own group.
+        """
         count = queries.shape[0]
         step = max(16, (_SPARSE_CHUNK if self.dense_pieces is None else _DENSE_CHUNK) // len(self.labels))
         votes = []
@@ -114,7 +117,7 @@ class Neighbours(nn.Module):
         reach = distances[:, min(k, distances.shape[1]) - 1, None] * (1 + _TIED_WITHIN) + 1e-12
         is_voter = (distances <= reach) & distances.isfinite()
         votes = distances.new_zeros(len(labels), self.classes).scatter_add_(1, labels, is_voter.double())
-        # Less than one vote for being near: the share of the voters' reach that the class's nearest is within.
+        # A fraction of a vote for each class's nearest piece settles a draw.
         nearness = torch.where(is_voter, 1 - distances / reach, 0.0)
         return votes + 0.01 * torch.zeros_like(votes).scatter_reduce_(1, labels, nearness, "amax")
 

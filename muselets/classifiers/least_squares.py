@@ -43,7 +43,7 @@ class DenseRegression(nn.Module):
     def solve(
         self, weights: Tensor, targets: Tensor, penalty: float, start: Solution | None = None
     ) -> Solution:
-        """`weights` has one column for each target, or one for all. `start` is of no use to a direct method."""
+        """`weights` has one column for each target, or one for all. A direct method needs no `start`."""
         width = self.features.shape[1]
         step = max(1, _CHUNK_VALUES // (width * weights.shape[1]))
         normal = self.features.new_zeros(weights.shape[1], width, width)
@@ -187,7 +187,7 @@ def left_out_outputs(
 
 
 def _factor(gram: Tensor, weights: Tensor, penalty: float) -> Tensor:
-    """The Cholesky factor of K + penalty / s. Where pieces repeat, less than K's rounding error would not do."""
+    """The Cholesky factor of K + penalty / s. The ridge must exceed K's rounding error, as pieces repeat."""
     system = gram.to(torch.float64, copy=True)
     rounding = 200 * torch.finfo(gram.dtype).eps * system.diagonal()
     system.diagonal().add_(torch.maximum(penalty / weights[:, 0], rounding))

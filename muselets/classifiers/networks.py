@@ -25,9 +25,9 @@ def forward(inputs: Tensor, first: Tensor, second: Tensor, bias: Tensor) -> tupl
 class Networks(nn.Module):
     """A network for each split of the pieces and each (hidden units, decay) of a grid.
 
-    Each minimises its summed cross-entropy + decay * |weights|^2 by Rprop, which moves every weight by the sign
-    of its own gradient, so the networks share nothing. Gradients are written out: at this size autograd would
-    double the time.
+    Each minimises its summed cross-entropy + decay * |weights|^2 by Rprop, which moves every weight by the
+    sign of its own gradient, so the networks share nothing. Gradients are written out: at this size,
+    autograd's bookkeeping would be much of the cost.
     """
 
     inputs: Tensor
@@ -106,7 +106,7 @@ class Networks(nn.Module):
         for _ in range(min(_STEPS_PER_ROUND, self.steps_left)):
             signs = self.gradient(layers).sign_()
             agreement = signs * self.last_signs
-            # A step grows by 1.2 while its sign holds. When the sign turns it halves, and the weight rests once.
+            # A step grows while its sign holds. When the sign turns it halves, and the weight rests once.
             self.step_sizes.mul_(torch.where(agreement < 0, 0.5, 1 + 0.2 * agreement)).clamp_(max=_MAX_STEP)
             self.last_signs.copy_(signs.masked_fill_(agreement < 0, 0))
             self.weights.addcmul_(signs, self.step_sizes, value=-1)

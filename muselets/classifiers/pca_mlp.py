@@ -12,7 +12,7 @@ from muselets.training.devices import choose_device
 
 from .base import Classifier, check_grid, check_penalty
 from .networks import Networks, forward
-from .problem import Features, Problem, standardiser
+from .problem import Features, Problem, heaviest_columns, standardiser
 from .workers import spread
 
 _VARIANCE_KEPT = 0.99
@@ -29,8 +29,8 @@ _STARTS = 3  # final networks, whose logits are averaged: so small a one often s
 class PCAMLP(Classifier):
     """One layer of logistic units over the components that hold 99% of the variance. Scores are the logits.
 
-    `hidden_` and `decay_` are chosen by cross-validation. By default `hidden` is 1, 3 and 5, scaled up for more
-    than six classes. Inputs are `features[:, columns_] @ components_ - offset_`.
+    `hidden_` and `decay_` are chosen by cross-validation. By default `hidden` is 1, 3 and 5, scaled up for
+    more than six classes. Inputs are `features[:, columns_] @ components_ - offset_`.
     """
 
     columns_: np.ndarray
@@ -134,7 +134,6 @@ def _leading_directions(features: Features, seed: int) -> tuple[np.ndarray, np.n
     """
     from sklearn.utils.extmath import randomized_svd
 
-    weight = np.bincount(features.indices, features.data**2, features.shape[1])
-    columns = np.sort(np.argsort(-weight, kind="stable")[:_SPARSE_COLUMNS])
+    columns = heaviest_columns(features, _SPARSE_COLUMNS)
     _, _, directions = randomized_svd(features[:, columns], _SPARSE_COMPONENTS, n_iter=2, random_state=seed)
     return columns, directions.T.astype(np.float64)

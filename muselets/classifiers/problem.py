@@ -16,7 +16,7 @@ MAX_DENSE_COLUMNS = 1000
 def as_features(features: Any, is_sparse: bool | None = None) -> Features:
     """Finite features as a float64 array or a canonical float32 CSR array; by default, as they came."""
     try:
-        table = features if sparse.issparse(features) else np.asarray(features, np.float64)
+        table: Any = features if sparse.issparse(features) else np.asarray(features, np.float64)
     except (TypeError, ValueError):
         raise MuseletsError("Features must be a table of numbers.") from None
     if table.ndim != 2 or table.shape[1] == 0:
@@ -52,6 +52,12 @@ def used_columns(features: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_arr
     position[columns] = np.arange(len(columns))
     parts = features.data, position[features.indices], features.indptr
     return columns, sparse.csr_array(parts, shape=(features.shape[0], len(columns)))
+
+
+def heaviest_columns(features: sparse.csr_array, count: int) -> np.ndarray:
+    """The `count` columns with the largest sums of squares, ascending."""
+    weight = np.bincount(features.indices, features.data**2, features.shape[1])
+    return np.sort(np.argsort(-weight, kind="stable")[:count])
 
 
 class Problem(NamedTuple):
@@ -94,7 +100,7 @@ class Problem(NamedTuple):
     def tuning_rows(self, max_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """At most `max_rows` random rows, and their groups.
 
-        A class that lies within one group cannot be learnt with that group left out, so its pieces stand alone.
+        A class within one group cannot be learnt with that group left out, so its pieces stand alone.
         """
         rows = np.sort(np.random.default_rng(seed).permutation(len(self.labels))[:max_rows])
         labels, groups = self.labels[rows], self.groups[rows]

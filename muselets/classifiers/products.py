@@ -34,7 +34,7 @@ def blockwise_products(left: sparse.csr_array, right: sparse.csr_array, device: 
 
 
 def split_products(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
-    """The form for a CPU: BLAS for the few frequent words, which are most of the work, and a loop for the rest."""
+    """The form for a CPU: BLAS for the frequent words, which are most of the work; a loop for the rest."""
     is_gram = left is right
     by_word = right.tocsc()
     in_right = np.diff(by_word.indptr).astype(np.int64)

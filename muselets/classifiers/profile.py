@@ -30,10 +30,10 @@ class _Matches(NamedTuple):
 class Profile(Classifier):
     """A profile is the `size` commonest n-grams of each kind, with their counts.
 
-    A class's pieces are added in a seeded order, and its counts are multiplied by `aging` before each. Similarity
-    is the sum over shared n-grams of 16xy / (x + y)^2, on relative "frequencies" or "counts". "keselj" is minus
-    the sum of (2(x - y) / (x + y))^2 over the n-grams of either profile, on relative frequencies; it favours a
-    class whose profile is shorter than the others.
+    A class's pieces are added in a seeded order, and its counts are multiplied by `aging` before each.
+    Similarity is the sum over shared n-grams of 16xy / (x + y)^2, on relative "frequencies" or "counts".
+    "keselj" is minus the sum of (2(x - y) / (x + y))^2 over the n-grams of either profile, on relative
+    frequencies; it favours a class whose profile is shorter than the others.
 
     Scores are similarities per n-gram of the piece's profile, which puts long and short pieces on one scale.
     """
@@ -105,7 +105,7 @@ class Profile(Classifier):
 
     @property
     def _miss_cost(self) -> float:
-        """What an n-gram costs in one profile only. Every n-gram is charged this, and a match wins it back."""
+        """What an n-gram costs in one profile only. All are charged this, and a match wins it back."""
         return 4.0 if self.similarity == "keselj" else 0.0
 
     def _compare(self, pieces: sparse.csr_array, sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

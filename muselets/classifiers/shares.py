@@ -37,7 +37,7 @@ def sampled_shares(
 ) -> Contributions:
     """Sampled Shapley values: put the columns back in random orders, and credit each with the change.
 
-    Many columns go back in blocks, which share their change by mass. Each order's changes add up to the whole.
+    Many columns go back in blocks, which share a change by mass. Each order's changes add up to the whole.
     """
     rng = np.random.default_rng(seed)
     steps = min(len(columns), _MAX_STEPS)

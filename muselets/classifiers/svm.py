@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from muselets.checks import check_number
-from muselets.training.devices import choose_device
 
 from .least_squares import Solution, regression
 from .linear import LinearClassifier
 from .problem import Problem
-from .workers import spread
+from .workers import solving_device, spread
 
 _STEPS_PER_ROUND = 2
 _MAX_STEPS = 50
@@ -42,12 +41,12 @@ class SVM(LinearClassifier):
             model.weights_, model.intercept_ = solver.regression.linear_form(solver.solution)
 
     def _solver(self, problem: Problem) -> "Margins":
-        device = choose_device(self.accelerator, _STEPS_PER_ROUND * problem.work)
+        device = solving_device(self.accelerator, _STEPS_PER_ROUND * problem.work)
         return Margins(problem, self.cost, device)
 
 
 class Margins(nn.Module):
-    """Newton's method for every class at once: each step is a ridge regression on the pieces inside the margin."""
+    """Newton's method for all classes at once: a step is ridge regression on the pieces inside the margin."""
 
     signs: Tensor
 

@@ -68,6 +68,14 @@ def test_the_forest_is_as_accurate_as_scikit_learns():
     assert ours > peer - 0.03
 
 
+def test_a_forest_on_words_tests_the_heaviest_in_their_own_columns(monkeypatch):
+    monkeypatch.setattr(forest, "_SPARSE_COLUMNS", 40)
+    features, labels = weights()
+    model = Forest(15).fit(features, labels)
+    assert set(model.trees_["columns"]) <= {-1, *np.argsort(-features.power(2).sum(axis=0))[:40]}
+    assert model.score(features, labels) > 0.95
+
+
 def test_tuning_tries_more_columns_where_few_matter():
     features = np.random.default_rng(0).random((100, 60))
     assert Forest(20, tune=True).fit(features, features[:, 0] > 0.5).features_per_split_ in (31, 60)
