@@ -4,7 +4,7 @@
     python -m benchmarks.attribution words CORPORA_DIR
 
 CORPORA_DIR holds the folders kern19, piano5, quartets, jazz, lieder, genres and genres_alt.
-`recipe` scores experiment=attribution. `words` gives the same classifier and folds to other kinds of word.
+`recipe` scores experiment=attribution. `words` compares other kinds of word on the same folds.
 """
 
 import argparse
@@ -22,14 +22,12 @@ COMPARED = ("quartets", "jazz", "piano5", "lieder6")
 WORDS = (
     "words=ngram",
     "words=ngram words.kind=combined words.n=2",
-    "words=ngram words.kind=combined words.n=3",
     "words=muselets words.size=500",
     "words=muselets",
     "words=muselets words.size=8000",
     "words=ngram words.kind=melodic words.n=3",
     "words=muselets words.kind=melodic",
     "words=remi",
-    "words=remi words.transpose=false",
 )
 
 
@@ -47,7 +45,7 @@ def data_settings(study: str, root: Path) -> list[str]:
 
 def train(settings: list[str]) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(TRAIN), "experiment=attribution", "report=false", "output_dir=run"]
+        command = [sys.executable, str(TRAIN), "report=false", "output_dir=run"]
         subprocess.run([*command, *settings], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(folder, "run", "metrics.json").read_text(encoding="utf-8"))
 
@@ -68,7 +66,7 @@ def print_row(*cells: object) -> None:
 def recipe_table(root: Path, studies: list[str], settings: list[str]) -> None:
     print_row("Corpus", "Pieces", "Accuracy", "Balanced accuracy", "Commonest label", "Length alone")
     for study in studies:
-        metrics = train([*data_settings(study, root), *settings])
+        metrics = train(["experiment=attribution", *data_settings(study, root), *settings])
         scores, baselines = ridge_scores(metrics), metrics.get("test_baselines", metrics["baselines"])
         print_row(
             study,
@@ -81,7 +79,8 @@ def recipe_table(root: Path, studies: list[str], settings: list[str]) -> None:
 def words_table(root: Path, studies: list[str], settings: list[str]) -> None:
     print_row("Accuracy / balanced accuracy", *studies)
     for words in WORDS:
-        runs = (train([*data_settings(study, root), *words.split(), *settings]) for study in studies)
+        chosen = [*words.split(), "model=none", "classifier=ridge", *settings]
+        runs = (train([*data_settings(study, root), *chosen]) for study in studies)
         cells = (
             f"{100 * s['accuracy']:.1f} / {100 * s['balanced_accuracy']:.1f}" for s in map(ridge_scores, runs)
         )

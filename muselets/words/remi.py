@@ -132,7 +132,8 @@ def _encode(time: np.ndarray, length: np.ndarray, pitch: np.ndarray) -> np.ndarr
         return np.zeros(0, np.int32)
     import symusic
 
-    score, track = symusic.Score(_TICKS), symusic.Track()
+    score: Any = symusic.Score(_TICKS)  # its stubs omit the attributes
+    track: Any = symusic.Track()
     track.notes = symusic.Note.from_numpy(
         time.astype(np.int32), length.astype(np.int32), pitch.astype(np.int8), np.full(len(time), 64, np.int8)
     )
