@@ -3,6 +3,7 @@
 from functools import partial
 
 from muselets.commands.build import build, check_trainer
+from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.commands.terminal import Terminal
 from muselets.evaluation.select_k import check_selection, select_k, split_heldout
@@ -50,9 +51,17 @@ def execute(run: Run) -> float:
         "best": selection.best,
         "k_values": selection.k_values,
         "dropped": selection.dropped,
+        "one_topic_perplexity": selection.one_topic_perplexity,
         "optima": selection.optima,
         "scores": scores,
     }
+    if settings["report"]:
+        from muselets.commands.tensorboard import log_figures
+        from muselets.report.select_k import select_k_report
+
+        report = select_k_report(selection, corpus, corpus_findings(corpus) + selection.findings(), model)
+        write_report(run, report)
+        log_figures(run, report)
     run.finish(metrics, selection.device)
     return perplexity
 

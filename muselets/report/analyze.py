@@ -12,7 +12,7 @@ from muselets.report.method import describe, explain_words
 from muselets.report.page import Page, Report, Word
 
 _FREQUENT_WORDS = 24
-_WORDS_PER_CLASS = 6
+_WORDS_PER_ROW = 6
 _KINDS_DRAWN = 7
 
 
@@ -27,7 +27,7 @@ def analyze_report(dictionary: Dictionary, findings: Sequence[Finding]) -> Repor
     page.figures["zipf"] = zipf_plot({each.view: each.counts for each in kinds[:_KINDS_DRAWN]})
     # Rhythms are far fewer than melodies, and would fill a single list.
     views = words.vocabulary_.words.view[ranked]
-    each_kind = max(_FREQUENT_WORDS // max(len(words.views), 1), _WORDS_PER_CLASS)
+    each_kind = _WORDS_PER_ROW if len(words.views) > 1 else _FREQUENT_WORDS
     frequent = {
         name: engraved(ranked[views == at][:each_kind])
         for at, name in enumerate(words.views or ["all words"])
@@ -36,7 +36,7 @@ def analyze_report(dictionary: Dictionary, findings: Sequence[Finding]) -> Repor
     if dictionary.entropies:
         names, kind = [f"{name} words" for name in ENTROPY_CLASSES], dictionary.entropies.kind[ranked]
         page.figures["entropy_classes"] = entropy_classes(kind, names)
-        classes = {name: engraved(ranked[kind == at][:_WORDS_PER_CLASS]) for at, name in enumerate(names)}
+        classes = {name: engraved(ranked[kind == at][:_WORDS_PER_ROW]) for at, name in enumerate(names)}
     return page.render(
         "analyze",
         dictionary.corpus,

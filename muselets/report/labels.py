@@ -12,7 +12,7 @@ from muselets.report.page import Page, Word
 from muselets.report.pieces import topic_names
 from muselets.words.base import Tokeniser
 
-_CHORD_LABELS, _CHORD_TOPICS = 20, 24
+_CHORD_LABELS, _CHORD_TOPICS = 20, 16
 _GRID_LABELS, _GRID_TOPICS = 40, 36
 _MARKED_LABELS, _MARKERS = 40, 6
 

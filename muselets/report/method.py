@@ -6,9 +6,9 @@ from muselets.pipeline.model import MusicModel
 from muselets.words.base import Tokeniser
 
 _WORDS = {
-    "PitchClassWords": "A word is the set of pitch classes that sound in one bar, written here as a scale.",
+    "PitchClassWords": "A word is the set of pitch classes that sound in one bar.",
     "MeasureWords": "A word is a bar's top notes at evenly spaced moments, in any octave; O is a rest.",
-    "NgramWords": "A word is a short run of intervals, of rhythms, or of both, along the top line of a staff.",
+    "NgramWords": "A word is a short run of intervals, rhythms or both, along the top line of a staff.",
     "MuseletWords": "A word is a figure that the pieces often repeat, along the top line of a staff.",
     "RemiWords": "A word is a run of REMI tokens within a bar, and may begin or end inside a note.",
     "StyleWords": "A word is a short pattern of melody, rhythm or harmony.",
@@ -18,9 +18,9 @@ _WORDS = {
 def explain_words(words: Tokeniser) -> str:
     sentences = [_WORDS.get(type(words).__name__, "")]
     if words.relative:
-        sentences.append("The notes shown are an example: the word is the same in any key and at any tempo.")
+        sentences.append("Its notes are only an example: a word is the same in any key and at any tempo.")
     if getattr(words, "transpose", False):
-        sentences.append("Words are shown in C major or A minor, to which every piece was moved.")
+        sentences.append("Words are given in C major or A minor, to which every piece was moved.")
     return " ".join(filter(None, sentences))
 
 

@@ -12,7 +12,7 @@ from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.palette import TOPICS
 from muselets.report.figures.scatter import piece_map, project
 from muselets.report.page import Page, clipped, piece_file, piece_title
-from muselets.report.pitches import pitch_class_shares
+from muselets.report.pitches import chromatic_scale, pitch_class_shares
 from muselets.score import Piece
 from muselets.score.key import Key
 
@@ -66,6 +66,7 @@ def piece_data(
         "rows": [entry(row) for row in rows],
         "labels": list(map(clipped, labels)),
         "keys": [str(Key.numbered(number)) for number in range(24)],
+        "scales": [[pitch.name for pitch in chromatic_scale(Key.numbered(number))] for number in range(24)],
         "topics": topic_names(encoded),
         "colours": TOPICS,
         "firstCode": _FIRST_CODE,

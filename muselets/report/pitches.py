@@ -9,9 +9,10 @@ from muselets.report.figures.drawing import Drawing
 from muselets.report.page import Page, piece_title
 from muselets.score import Piece
 from muselets.score.key import KRUMHANSL_KESSLER, Key, pitch_class_durations
-from muselets.score.spelling import FLATS, PLAIN, SHARPS, Pitch, fifths_of
+from muselets.score.spelling import PLAIN, Pitch, fifths_of
 
 _DEGREES = ("1", "♭2", "2", "♭3", "3", "4", "♯4", "5", "♭6", "6", "♭7", "7")
+_F_FLAT, _G_NATURAL = -8, 1  # on the line of fifths
 _SAMPLE = 300  # pieces of each mode are ample for twelve means
 
 
@@ -20,10 +21,14 @@ def pitch_class_shares(piece: Piece) -> np.ndarray:
     return durations / max(durations.sum(), 1e-9)
 
 
-def histogram(corpus: Corpus, row: int, key: Key) -> Drawing:
+def chromatic_scale(key: Key) -> list[Pitch]:
+    """From middle C, spelled as is usual in the key, short of double sharps and flats."""
     sharps = int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
-    lowest = min(max(sharps + PLAIN, FLATS), SHARPS)
-    names = [Pitch.spelled(60 + pitch_class, lowest).name for pitch_class in range(12)]
+    return [Pitch.spelled(60 + step, min(max(sharps + PLAIN, _F_FLAT), _G_NATURAL)) for step in range(12)]
+
+
+def histogram(corpus: Corpus, row: int, key: Key) -> Drawing:
+    names = [pitch.name for pitch in chromatic_scale(key)]
     title = f"{key}: {piece_title(corpus, row)}"
     return pitch_class_bars(pitch_class_shares(corpus.pieces[row]), names, title, "Share of time")
 

@@ -12,7 +12,7 @@ from muselets.pipeline.evidence import Evidence, Passage
 from muselets.pipeline.model import MusicModel
 from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.bars import evidence_bars
-from muselets.report.method import describe_model
+from muselets.report.method import describe_model, explain_words
 from muselets.report.page import Bars, Page, Report, piece_file, piece_title
 from muselets.report.pieces import piece_data
 from muselets.report.pitches import histogram
@@ -72,6 +72,7 @@ def predict_report(
         findings,
         only_title=piece_title(corpus, 0) if len(corpus) == 1 else "",
         verdicts=verdicts,
+        about_words="" if encoded.notes is not None else explain_words(model.words),
         pieces=pieces,
         method=describe_model(model),
     )

@@ -15,7 +15,7 @@ from muselets.search.phrases import Match, Matches
 # Engraving a match may mean reading its file again.
 _ENGRAVED = 12
 _ENGRAVED_SIMILAR = 6
-_LISTED = 300
+_LISTED = 100
 _OPENING_BARS = 4
 
 

@@ -5,14 +5,22 @@ from collections.abc import Sequence
 from muselets.corpus import Corpus
 from muselets.evaluation.select_k_result import LDATUNING, METRICS, KSelection
 from muselets.evaluation.sentences import Finding
+from muselets.pipeline.model import MusicModel
 from muselets.report.figures.curves import Panel, k_curves
+from muselets.report.method import describe
 from muselets.report.page import Page, Report
 
 
-def select_k_report(selection: KSelection, corpus: Corpus, findings: Sequence[Finding]) -> Report:
+def select_k_report(
+    selection: KSelection, corpus: Corpus, findings: Sequence[Finding], model: MusicModel
+) -> Report:
     page, metrics = Page(), {name: METRICS[name] for name in METRICS if name in selection.scores}
     own = [
-        Panel(metric.title, {metric.title: selection.scores[name]}, metric.higher_is_better)
+        Panel(
+            metric.title[0].upper() + metric.title[1:],
+            {metric.title: selection.scores[name]},
+            metric.higher_is_better,
+        )
         for name, metric in metrics.items()
         if name not in LDATUNING
     ]
@@ -29,5 +37,11 @@ def select_k_report(selection: KSelection, corpus: Corpus, findings: Sequence[Fi
                 selection.k_values, panels, selection.best, "Measures by number of topics"
             )
     return page.render(
-        "select_k", corpus, findings, list(page.figures), selection=selection, metrics=metrics, method={}
+        "select_k",
+        corpus,
+        findings,
+        list(page.figures),
+        selection=selection,
+        metrics=metrics,
+        method={"Words": describe(model.words)},
     )

@@ -41,18 +41,20 @@ def chord_diagram(shares: np.ndarray, labels: Sequence[str], topics: Sequence[st
         )
 
     for names, edges in ((labels, label_edges), (topics, topic_edges)):
-        named, crowded = 0.0, len(names) > _LEVEL_NAMES
-        for index, (name, start, end) in enumerate(zip(names, edges[:, 0], edges[:, -1], strict=True)):
+        named: list[float] = []
+        crowded = len(names) > _LEVEL_NAMES
+        for index in np.argsort(-np.ptp(edges, axis=1)).tolist():  # where names collide, the larger wins
+            name, start, end = names[index], edges[index, 0], edges[index, -1]
             colour = LABELS[index % len(LABELS)] if start < 0 else MUTED
             band = f"M{arc(start, end, _RADIUS + _BAND / 2 + 1)}"
             drawing.add("path", d=band, fill="none", stroke=colour, stroke_width=_BAND, tip=name)
             middle = (start + end) / 2
-            if abs(middle - named) > _MIN_NAME_ANGLE:
+            if all(abs(middle - other) > _MIN_NAME_ANGLE for other in named):
                 x, y = map(float, point(middle, _RADIUS + _BAND + 7).split())
                 angle = math.degrees(middle - math.copysign(math.pi / 2, middle)) if crowded else 0
                 y -= 0 if crowded else 5 * math.cos(middle)
                 drawing.text(x, y, name, "end" if start < 0 else "start", angle=angle, room=_NAME_ROOM)
-                named = middle
+                named.append(middle)
     return drawing
 
 

@@ -31,24 +31,22 @@ def k_curves(k_values: Sequence[int], panels: Sequence[Panel], best: int, title:
         left, top = index % 2 * WIDTH + _LEFT, index // 2 * height + 28
         right, bottom = left + WIDTH - _LEFT - 20, top + height - 82
         values = np.concatenate(list(panel.curves.values()))
-        values = values[np.isfinite(values)]
-        x = Scale(min(k_values), max(k_values), left + 10, right - 10, sorted(k_values))
-        y = Scale.linear(*((values.min(), values.max()) if len(values) else (0, 1)), bottom, top, 4)
+        x = Scale(k_values[0], k_values[-1], left + 10, right - 10, k_values)
+        y = Scale.linear(values.min(), values.max(), bottom, top, 4)
         better = "higher" if panel.higher_is_better else "lower"
         drawing.text(left, top - 18, f"{panel.title} ({better} is better)", bold=True)
         y_axis(drawing, y, left, right)
         x_axis(drawing, x, top, bottom, "Number of topics")
         drawing.line([(x(best), top), (x(best), bottom)], INK, dash="4 3")
         for colour, dash, (name, curve) in zip(LABELS, _DASHES, panel.curves.items(), strict=False):
-            known = sorted((k, v) for k, v in zip(k_values, curve.tolist(), strict=True) if math.isfinite(v))
-            drawing.line([(x(k), y(value)) for k, value in known], colour, 1.6, dash)
-            for k, value in known:
+            points = list(zip(k_values, curve.tolist(), strict=True))
+            drawing.line([(x(k), y(value)) for k, value in points], colour, 1.6, dash)
+            for k, value in points:
                 drawing.add(
                     "circle", cx=x(k), cy=y(value), r=2.8, fill=colour, tip=f"{name} at k={k}: {value:.5g}"
                 )
-            if known:
-                k, value = (max if panel.higher_is_better else min)(known, key=lambda point: point[1])
-                drawing.add("circle", cx=x(k), cy=y(value), r=6.5, fill="none", stroke=colour)
+            k, value = (max if panel.higher_is_better else min)(points, key=lambda point: point[1])
+            drawing.add("circle", cx=x(k), cy=y(value), r=6.5, fill="none", stroke=colour)
         if len(panel.curves) > 1:
             legend(drawing, left, bottom + 50, list(zip(panel.curves, LABELS, strict=False)))
     return drawing

@@ -96,10 +96,15 @@ def widest(texts: Iterable[str], most: float, size: int = FONT_SIZE) -> float:
 
 
 def shortened(text: str, room: float, size: int = FONT_SIZE) -> str:
-    widths = list(accumulate(size * _ems(character) for character in text[:200]))
-    if not widths or widths[-1] <= room + 1e-6:
+    """Cut in the middle, since long names often differ only at the end."""
+    if text_width(text[:200], size) <= room + 1e-6:
         return text
-    return text[: sum(width <= room - size for width in widths)].rstrip() + "…"
+
+    def fitting(characters: str, share: float) -> str:
+        widths = accumulate(size * _ems(each) for each in characters[:200])
+        return characters[: sum(width <= share * (room - size) for width in widths)]
+
+    return f"{fitting(text, 0.7).rstrip()}…{fitting(text[::-1], 0.3)[::-1].lstrip()}"
 
 
 def _ems(character: str) -> float:

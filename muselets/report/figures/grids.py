@@ -21,8 +21,9 @@ def shaded_grid(
     column_title: str,
     darkest: float = 1.0,
     lightest: float = 0.0,
+    diagonal: bool = False,
 ) -> Drawing:
-    """Each cell shows its share as a percentage, where that is not 0."""
+    """Each cell shows its share as a percentage, where that is not 0. `diagonal` outlines that."""
     left = widest(rows, _NAME_ROOM) + 30
     width = float(np.clip((WIDTH - left - 30) / len(columns), 21, 88))
     height = float(np.clip(300 / len(rows), 17, min(width, 44)))
@@ -48,6 +49,8 @@ def shaded_grid(
             drawing.text(
                 x + width / 2, y + height / 2, f"{100 * share:.0f}", "middle", size=size, colour=colour
             )
+    for at in range(len(rows) * diagonal):
+        drawing.box(left + width * at, top + height * at, width, height, "none", stroke=MUTED)
     drawing.box(left, top, width * len(columns), height * len(rows), "none", stroke=RULE)
     return drawing
 
@@ -66,4 +69,5 @@ def confusion_matrix(counts: np.ndarray, classes: Sequence[str], shown: np.ndarr
         title=title,
         row_title="True label",
         column_title="Predicted label, % of the row",
+        diagonal=True,
     )

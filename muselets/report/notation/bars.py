@@ -43,7 +43,9 @@ def excerpt(piece: Piece, first: int, last: int, telling: np.ndarray | None = No
 
     key = estimate_key(notes)
     groups = _staves(notes, rows)
-    chosen = sorted(sorted(range(len(groups)), key=lambda at: not marked[groups[at]].any())[:MAX_STAVES])
+    # Of many staves, keep the telling ones, then the bass, then the highest.
+    by_need = sorted(range(len(groups)), key=lambda at: (not marked[groups[at]].any(), at != len(groups) - 1))
+    chosen = sorted(by_need[:MAX_STAVES])
     staves = [_staff(piece, groups[at][:_MAX_NOTES_PER_STAFF], marked, bars, key) for at in chosen]
     sheet = Sheet(bars, staves or [Staff("treble", [])], _signature(notes, key))
     return Excerpt(

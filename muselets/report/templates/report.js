@@ -78,7 +78,6 @@ onClick(".play", (button) => {
 
 const PAGE_OF_ROWS = 15;
 const BARS_ACROSS = 64;
-const PITCH_CLASSES = ["C", "C♯", "D", "E♭", "E", "F", "F♯", "G", "A♭", "A", "B♭", "B"];
 const OTHER_COLOUR = "#d4d0c6";
 
 /** Without case or accents, so that "dvorak" finds Dvořák. */
@@ -88,6 +87,7 @@ function readPieces(data) {
   return data.rows.map(([row, title, file, label, predicted, confidence, key, bars, mixture, classes, strip, numbers]) => {
     const piece = { row, title, file, confidence, bars, mixture, classes, strip, numbers };
     Object.assign(piece, { label: data.labels[label], predicted: data.labels[predicted], key: data.keys[key] ?? "" });
+    piece.scale = data.scales[Math.max(key, 0)];
     piece.wrong = Boolean(piece.label && piece.predicted) && label !== predicted;
     piece.topic = data.topics[mixture[0]] ?? "";
     piece.text = folded([title, file, piece.label, piece.key].join("\n"));
@@ -113,7 +113,7 @@ function stripOfBars(piece, data) {
   const entry = (name, background) => element("span", {}, element("i", { className: "chip", style: `background:${background}` }), name);
   const key = ranked.filter(colour).map((topic) => entry(data.topics[topic], colour(topic)));
   if (key.length < ranked.length) key.push(entry("others", OTHER_COLOUR));
-  const heading = `Bars ${printed[0]}–${printed.at(-1)}, each by its likeliest ${data.byKey ? "key" : "topic"}`;
+  const heading = `Bar by bar, the likeliest ${data.byKey ? "key" : "topic"}`;
   return [element("h4", {}, heading), strip, element("div", { className: "key small" }, ...key)];
 }
 
@@ -134,7 +134,7 @@ function describePiece(piece, data) {
   const most = Math.max(...piece.classes, 1);
   const columns = piece.classes.flatMap((share, at) => [
     element("i", { style: `height:${(100 * share) / most}%`, title: `${share}%` }),
-    element("small", {}, PITCH_CLASSES[at]),
+    element("small", {}, piece.scale[at]),
   ]);
   return [...parts, element("h4", {}, "Pitch classes, by duration"), element("div", { className: "histogram" }, ...columns)];
 }

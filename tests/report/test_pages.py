@@ -1,0 +1,185 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import muselets
+from muselets.classifiers.ridge import Ridge
+from muselets.evaluation.dictionary import analyze
+from muselets.evaluation.folds import CrossValidation
+from muselets.evaluation.profile_grid import ProfileGrid
+from muselets.evaluation.select_k_result import KSelection
+from muselets.pipeline.evidence import explain, occurrence_topics
+from muselets.report import page as page_module
+from muselets.report import pieces as pieces_module
+from muselets.report.analyze import analyze_report
+from muselets.report.predict import predict_report
+from muselets.report.search import matches_report, similar_report
+from muselets.report.select_k import select_k_report
+from muselets.search.phrases import PhraseIndex
+from muselets.topics.key_lda import KeyLDA
+from muselets.words.muselets import MuseletWords
+from muselets.words.remi import RemiWords
+from muselets.words.style import StyleWords
+from tests.corpora import write_tune
+from tests.report.reading import LABELS, document, pieces_of, renamed, report_of, sections, telling_noteheads
+
+QUICK = CrossValidation(folds=2, repeats=1)
+
+
+def test_the_training_report_opens_with_findings_and_has_the_papers_figures(study):
+    grid = ProfileGrid([2, 3], [100, 250], np.array([[0.41, 0.38], [0.46, 0.54]]), np.zeros((2, 2)))
+    report = report_of(study, grid)
+    page = document(report)
+    assert sections(page) == ["findings", "topics", "labels", "pieces", "profiles", "about"]
+    accuracy = study.validation.classifiers[study.validation.best].scores.accuracy
+    assert f"{accuracy:.1%}" in page.get_element_by_id("findings").text_content()
+    assert {"errors", "confusion_knn", "confusion_pda_training", "top_words", "chord", "map"} < set(
+        report.figures
+    )
+    assert page.xpath("//*[@id='figure-profile_grid']//rect/title/text()")[-1] == "3, 250: 54.0%"
+    for card, topic in zip(page.find_class("topic"), study.topics, strict=True):
+        for kind in ("probable", "distinctive"):
+            [words] = card.find_class(kind)
+            assert words.xpath(".//*[@class='name']/text()") == [
+                word.name for word in getattr(topic, kind)[:8]
+            ]
+            assert len(words.find_class("music")) == 8
+        assert [telling_noteheads(each) > 0 for each in card.find_class("bars")] == [True, True]
+
+
+def test_names_stay_text_and_nothing_is_fetched(study):
+    page = document(report_of(study))
+    assert set(pieces_of(page)["labels"]) == {"", *LABELS}
+    assert set(LABELS) <= set(page.xpath("//td/bdi/text()"))
+    assert len(page.xpath("//script")) == 2 and not page.xpath("//*[@src]")
+    assert all(link.startswith(("#", "data:")) for link in page.xpath("//@href"))
+    assert page.xpath("//meta[@http-equiv]/@content")[0].startswith("default-src 'none'")
+
+
+def test_the_table_and_strips_hold_the_models_answers(study):
+    data, predictions = pieces_of(document(report_of(study))), study.out_of_fold()
+    for row, title, _, label, predicted, confidence, *_, strip, first_number in data["rows"]:
+        assert (title, data["labels"][label]) == (study.corpus.titles[row], study.corpus.labels[row])
+        assert data["labels"][predicted] == predictions.labels[row]
+        assert confidence == round(100 * predictions.confidence[row])
+        _, posteriors = occurrence_topics(study.encoded, study.corpus.pieces[row], row)
+        assert [ord(code) - data["firstCode"] for code in strip] == posteriors.argmax(axis=1).tolist()
+        assert first_number == 1
+
+
+@pytest.mark.parametrize(
+    "words", [muselets.MeasureWords, muselets.NgramWords, MuseletWords, RemiWords, StyleWords]
+)
+def test_every_kind_of_word_is_engraved(styles, words):
+    dictionary = analyze(styles, words())
+    report = analyze_report(dictionary, [])
+    page = document(report)
+    assert set(report.figures) == {"zipf", "entropy_classes"}
+    assert len(page.find_class("music")) == len(page.find_class("name")) > 20
+    assert dictionary.words.name(dictionary.by_frequency[0]) in page.xpath("//*[@id='frequent']//span/text()")
+
+
+def test_without_topics_each_label_shows_its_words(styles):
+    study = muselets.run_study(styles, muselets.MusicModel(muselets.NgramWords(), None, Ridge()), cv=QUICK)
+    page = document(report_of(study))
+    assert sections(page) == ["findings", "labels", "markers", "pieces", "profiles", "about"]
+    assert page.xpath("//*[@id='markers']//h3/bdi/text()") == ["chant", "reel", "waltz"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_a_few_pieces_without_labels(styles, size):
+    corpus = renamed(styles.take(range(size)), [""] * size)
+    study = muselets.run_study(corpus, muselets.MusicModel(muselets.PitchClassWords(), muselets.LDA(k=1)))
+    page = document(report_of(study))
+    assert sections(page) == ["findings", "topics", "pieces", "profiles", "about"]
+    assert len(pieces_of(page)["rows"]) == size
+
+
+def test_keys_are_spelled_and_stripped_as_keys(tmp_path):
+    write_tune(tmp_path / "flats.abc", "[K:Ab]" + "ABcd efga|aecA E2A2|" * 4)
+    study = muselets.run_study(
+        muselets.load_corpus(tmp_path), muselets.MusicModel(muselets.PitchClassWords(), KeyLDA())
+    )
+    page = document(report_of(study))
+    data, first = pieces_of(page), page.find_class("topic")[0]
+    assert {data["topics"][ord(code) - data["firstCode"]] for code in data["rows"][0][-2]} == {"A♭ major"}
+    assert first.xpath("summary/h3/text()") == ["A♭ major"]
+    assert {"A♭", "D♭", "E♭"} < set(first.xpath(".//*[@class='name']/text()"))
+
+
+def test_a_large_study_stays_small_and_says_what_it_left_out(study):
+    rows = np.arange(10_000) % len(study.corpus)
+    corpus = renamed(
+        study.corpus.take(rows),
+        [f"作曲家 {row % 126}" for row in range(10_000)],
+        ["很长的标题<" * 100] * 10_000,
+    )
+    encoded = study.encoded[rows]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pieces_module, "STRIP_BYTES", 1_000)
+        report = report_of(replace(study, corpus=corpus, encoded=encoded, validation=None))
+    page = document(report)
+    listed, notes = pieces_of(page)["rows"], page.get_element_by_id("left-out").text_content()
+    assert len(report.html.encode()) + pieces_module.STRIP_BYTES + page_module.NOTATION_BYTES < 10_000_000
+    assert f"{len(listed):,} of 10,000 pieces" in notes and "20 of 126 labels" in notes
+    assert f"{sum(len(row) > 10 for row in listed)} of {len(listed):,} pieces have a strip" in notes
+    assert {int(row) for row in page.xpath("//@data-row")} == {row[0] for row in listed}
+
+
+def test_notation_stops_at_its_budget(study, monkeypatch):
+    monkeypatch.setattr(page_module, "NOTATION_BYTES", 3_000)
+    text = report_of(study).html
+    engraved = text.count('class="music"')
+    assert 0 < engraved < 18 and f"{3 * 18 - engraved} examples" in text
+
+
+def test_predict_engraves_each_telling_bar(study):
+    model, corpus = study.model, study.corpus.take([0, 20])
+    encoded, evidence = model.encode(corpus.pieces), [explain(model, piece) for piece in corpus.pieces]
+    page = document(predict_report(model, corpus, encoded, model.predictions(encoded), evidence, []))
+    for card, found in zip(page.find_class("topic"), evidence, strict=True):
+        assert card.xpath("summary//b/bdi/text()") == [found.winner]
+        for shown, passage in zip(
+            card.find_class("bars"), found.for_winner + found.for_runner_up, strict=True
+        ):
+            assert telling_noteheads(shown) >= len(passage.rows) and passage.words[0] in shown.text_content()
+    assert "evidence" not in sections(document(predict_report(model, corpus, encoded, None, [], [])))
+
+
+def test_select_k_marks_the_best_of_each_measure(study):
+    scores = {"perplexity": [90, 50, 51], "Griffiths2004": [-6516.4, -6200.2, -6101.3], "Arun2010": [1, 2, 3]}
+    selection = KSelection(
+        [2, 4, 8], {name: np.array(each, float) for name, each in scores.items()}, 120, [], 40
+    )
+    report = select_k_report(selection, study.corpus, selection.findings(), study.model)
+    page = document(report)
+    assert set(report.figures) == {"choosing_k", "ldatuning"}
+    assert page.xpath("//td[contains(@class, 'best')]/text()") == ["1.000", "50.000", "−6,101"]
+    assert page.xpath("//tr[@class='chosen']/td[1]/text()") == ["4"]
+
+
+def test_search_colours_exactly_the_matched_notes(tmp_path):
+    write_tune(tmp_path / "ode.abc", "G4 D2B2|B2c2 d4|G8|", "Ode")
+    index = PhraseIndex(tmp_path)
+    page = document(matches_report(index.search("E4 E4 F4 G4", near=0), []))
+    [match] = page.find_class("bars")
+    assert telling_noteheads(match) == 4 and "bars 1–2: exact" in match.text_content()
+    assert "No piece has it" in matches_report(index.search("C4 F#4 C4 F#4", near=0), []).html
+
+
+def test_similar_pieces_come_best_first(styles):
+    page = document(similar_report("mine.abc", styles.pieces[0], styles, np.arange(36) / 35, []))
+    assert page.xpath("//tbody/tr/td[1]/bdi/text()") == styles.titles[::-1]
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [("search", "torch scipy numba matplotlib"), ("predict", "pytorch_lightning matplotlib")],
+)
+def test_reports_import_nothing_heavy(module, unwanted):
+    code = f"import sys, muselets.report.{module}; print(*set(sys.argv) & set(sys.modules))"
+    result = subprocess.run([sys.executable, "-c", code, *unwanted.split()], capture_output=True, check=True)
+    assert result.stdout.split() == []
