@@ -8,6 +8,7 @@ from muselets.classifiers.knn import KNN
 from muselets.classifiers.ridge import Ridge
 from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
+from muselets.pipeline.model import MusicModel
 
 BASELINES = {
     "majority": "always the commonest label",
@@ -29,6 +30,12 @@ class Sample:
 
 # Training pieces, their class indices and their groups, and the pieces to score.
 Trial = tuple[Sample, np.ndarray, np.ndarray, Sample]
+
+
+def same_as_classifier(model: MusicModel) -> dict[str, str]:
+    """The baselines that need no fit of their own, each with the classifier that already is that baseline."""
+    ridges = [name for name, each in model.named_classifiers.items() if isinstance(each, Ridge)]
+    return {"words": ridges[0]} if ridges and model.topics is None else {}
 
 
 def baseline_scores(

@@ -1,6 +1,5 @@
 """Cross-validation in which everything that learns is fitted inside the training fold."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +8,14 @@ import numpy as np
 from muselets.classifiers.base import Classifier
 from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
-from muselets.evaluation.baselines import BASELINES, Sample, Trial, baseline_scores, for_all_classes
+from muselets.evaluation.baselines import (
+    BASELINES,
+    Sample,
+    Trial,
+    baseline_scores,
+    for_all_classes,
+    same_as_classifier,
+)
 from muselets.evaluation.folds import Folds
 from muselets.evaluation.scores import Scores, confusion, score
 from muselets.evaluation.watcher import Watcher
@@ -77,17 +83,18 @@ def cross_validate(
     splits, classes = folds.splits(), len(folds.classes)
     shape = (*folds.fold.shape, classes)
     own = {name: np.zeros(shape, np.float32) for name in model.named_classifiers}
-    baselines = {name: np.zeros(shape, np.float32) for name in BASELINES}
+    same = same_as_classifier(model)
+    baselines = {name: np.zeros(shape, np.float32) for name in BASELINES if name not in same}
     training = {name: np.zeros((classes, classes), np.int64) for name in own}
-    unknown, unknown_shares = 0.0, np.zeros(len(folds.rows))
-    words = 0.0
+    unknown, words, unknown_shares = 0.0, 0.0, np.zeros(len(folds.rows))
+    done = 0
+
+    def advance(steps: int) -> None:
+        nonlocal done
+        done += steps
+        watcher.progress("Cross-validating", done, 3 * len(splits))
 
     size = max(1, _BATCH_NUMBERS // (whole.counts.nnz + whole.counts.shape[1] * classes))
-    steps, done = len(splits) * 3, itertools.count(1)
-
-    def advance(by: int = 1) -> None:
-        watcher.progress("Cross-validating", max(itertools.islice(done, by)), steps)
-
     for start in range(0, len(splits), size):
         batch = fit_folds(model, prepared, folds, splits[start : start + size], advance)
         for fold in batch:
@@ -105,6 +112,7 @@ def cross_validate(
                 table[fold.repeat, fold.test_rows] = scores
         advance(len(batch))
 
+    baselines |= {name: own[classifier] for name, classifier in same.items()}
     return Validation(
         folds=folds,
         classifiers={name: _outcome(scores, folds, training[name]) for name, scores in own.items()},

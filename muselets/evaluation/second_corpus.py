@@ -9,7 +9,7 @@ import numpy as np
 from muselets.corpus import Corpus
 from muselets.corpus.duplicates import find_copies, signature
 from muselets.errors import MuseletsError
-from muselets.evaluation.baselines import BASELINES, Sample, baseline_scores
+from muselets.evaluation.baselines import BASELINES, Sample, baseline_scores, same_as_classifier
 from muselets.evaluation.scores import Scores, score
 from muselets.pipeline.encoder import Encoded
 from muselets.pipeline.model import MusicModel
@@ -62,6 +62,7 @@ def score_second_corpus(
     used = np.flatnonzero(np.isin(first.labels, known))
     first_truth = np.searchsorted(known, np.array(first.labels)[used])
     trial = Sample(first, used, trained[used]), first_truth, first.groups[used], Sample(second, rows, encoded)
+    same = same_as_classifier(model)
     other_labels = int(np.sum(~np.isin(second.labels, known)))
     return SecondCorpus(
         classes=classes,
@@ -71,7 +72,11 @@ def score_second_corpus(
         unseen_share=float(encoded.unknown.sum() / max(encoded.lengths.sum(), 1)),
         classifiers={name: scored(scores) for name, scores in own.items()},
         baselines={
-            name: scored(baseline_scores(name, [trial], len(known), seed, model.accelerator)[0])
+            name: scored(
+                own[same[name]]
+                if name in same
+                else baseline_scores(name, [trial], len(known), seed, model.accelerator)[0]
+            )
             for name in BASELINES
         },
         unlimited_accuracy={

@@ -36,7 +36,7 @@ class Phrase:
     def _name(self, event: Event) -> str:
         value = str(event.duration / 4)
         if not self.has_pitch:
-            return value
+            return value if event.pitches else f"rest({value})"
         names = " ".join(map(str, event.pitches)) or "rest"
         if len(event.pitches) > 1:
             names = f"[{names}]"
