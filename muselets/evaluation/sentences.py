@@ -36,8 +36,8 @@ def corpus_findings(corpus: Corpus) -> list[Finding]:
             Finding(f"Skipped {len(corpus.skipped):,}{such_as} {example}. See skipped.csv.", True)
         )
     for kind, number in Counter(notice.kind for notice in corpus.notices).items():
-        first = next(notice for notice in corpus.notices if notice.kind == kind)
-        example = ": ".join(filter(None, [first.path, first.detail.rstrip(".")]))
+        one = next(notice for notice in corpus.notices if notice.kind == kind)
+        example = ": ".join(filter(None, [one.path, one.detail.rstrip(".")]))
         more = f" And {number - 1:,} more in notices.csv." * (number > 1)
         findings.append(Finding(f"{kind.capitalize()}: {example}.{more}", True))
     return findings

@@ -11,6 +11,7 @@ from muselets.pipeline.encoder import Encoded
 from muselets.score.key import Key
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
+from muselets.topics.lda import LDA
 
 TOP_WORDS = 10
 TYPICAL_PIECES = 5
@@ -31,7 +32,7 @@ class TopicWord(NamedTuple):
 class TopicSummary:
     number: int  # from 1, as in every table
     name: str  # "Topic 3", or a key
-    share: float  # the mean over pieces
+    share: float  # of the words that the topics were fitted on
     probable: list[TopicWord]
     distinctive: list[TopicWord]
     typical: list[int]  # rows of the corpus
@@ -59,7 +60,9 @@ def summarise_topics(encoded: Encoded, corpus: Corpus) -> list[TopicSummary]:
     if topics is None or mixtures is None:
         return []
     lengths = encoded.fitted_on.sum(axis=1, dtype=np.float64)
-    overall = (lengths @ mixtures) @ topics.topic_words_ / lengths.sum()
+    # The sizes by which each model orders its topics.
+    sizes = topics.components_.sum(axis=1) if isinstance(topics, LDA) else lengths @ mixtures
+    overall = sizes @ topics.topic_words_ / sizes.sum()
     # A very short piece has an extreme mixture by chance, so it needs more to count as typical.
     reliability = lengths / (lengths + np.median(lengths) / 4 + 1e-9)
     labels, length_ranks = np.array(corpus.labels), rankdata(corpus.bar_counts)
@@ -76,7 +79,7 @@ def summarise_topics(encoded: Encoded, corpus: Corpus) -> list[TopicSummary]:
             TopicSummary(
                 number=index + 1,
                 name=str(Key.numbered(index)) if encoded.notes is not None else f"Topic {index + 1}",
-                share=float(shares.mean()),
+                share=float(sizes[index] / sizes.sum()),
                 probable=_top_words(encoded, words, words),
                 distinctive=_top_words(
                     encoded, words, words / np.maximum(overall, 1e-30) ** (1 - _RELEVANCE)

@@ -150,7 +150,7 @@ def _restored_object(value: dict[str, Any]) -> Any:
 
 
 def _class_named(name: str) -> Any:
-    public = getattr(muselets, name) if name in muselets.__all__ else None
+    public = getattr(muselets, name) if name in dir(muselets) else None
     return public if isinstance(public, type) and issubclass(public, BaseEstimator) else _INTERNAL.get(name)
 
 

@@ -154,7 +154,7 @@ def _passage(
     last_bar = int(np.clip(piece.bars.index_at(telling.end.max() - 1e-6), bar, bar + _MAX_PASSAGE_BARS - 1))
     rows = np.flatnonzero(covered_notes(piece, telling) & (piece.notes.bar <= last_bar))
     spell = model.encoder_.words.spell
-    names = (spell(int(telling.view[at]), telling.word(at)) for at in np.flatnonzero(telling.length))
+    names = (spell(int(telling.view[at]), telling.word(at)) for at in np.flatnonzero(telling.length).tolist())
     return Passage(
         label,
         int(found.part[0]),

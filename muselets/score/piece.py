@@ -48,7 +48,9 @@ class Notes:
         size = np.size(columns["onset"])
         if "step" not in columns:
             columns["step"] = np.full(size, UNSPELLED)
-        absent = {name: np.zeros(size, dtype) for name, dtype in NOTE_COLUMNS.items() if name not in columns}
+        absent: dict[str, np.ndarray] = {
+            name: np.zeros(size, dtype) for name, dtype in NOTE_COLUMNS.items() if name not in columns
+        }
         return cls(**{name: np.asarray(v, NOTE_COLUMNS[name]) for name, v in columns.items()}, **absent)
 
     def __len__(self) -> int:

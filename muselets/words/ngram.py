@@ -46,7 +46,7 @@ class NgramWords(Tokeniser):
     def _families(self) -> list[tuple[str, int]]:
         kinds = self.kind if isinstance(self.kind, list | tuple) else [self.kind]
         sizes = self.n if isinstance(self.n, list | tuple) else [self.n]
-        return list(product(kinds, sizes))  # type: ignore[arg-type]
+        return list(product(kinds, sizes))
 
     @property
     def views(self) -> tuple[str, ...]:

@@ -50,7 +50,9 @@ class PitchClassWords(BarWords):
         # Name the set as compactly as the line of fifths allows: F A♭ C, but E G♯ B.
         windows = sorted(range(FLATS, SHARPS + 1), key=lambda lowest: abs(lowest + 3))
         lowest = min(windows, key=lambda low: np.ptp(fifths_of(classes, low)) if len(classes) else 0)
-        return Phrase((Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes)),), has_rhythm=False)
+        return Phrase(
+            (Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes.tolist())),), has_rhythm=False
+        )
 
     def spell(self, view: int, symbols: np.ndarray) -> str:
         return " ".join(pitch.name for pitch in self.decode(view, symbols).events[0].pitches) or "rest"
