@@ -8,8 +8,8 @@ from muselets.words.base import Tokeniser
 _WORDS = {
     "PitchClassWords": "A word is the set of pitch classes that sound in one bar.",
     "MeasureWords": "A word is a bar's top notes at evenly spaced moments, in any octave; O is a rest.",
-    "NgramWords": "A word is a short run of intervals, rhythms or both, along the top line of a staff.",
-    "MuseletWords": "A word is a figure that the pieces often repeat, along the top line of a staff.",
+    "NgramWords": "A word is a short run of intervals, rhythms or both in a staff's top line, in any key.",
+    "MuseletWords": "A word is a figure that the pieces often repeat in a staff's top line, in any key.",
     "RemiWords": "A word is a run of REMI tokens within a bar, and may begin or end inside a note.",
     "StyleWords": "A word is a short pattern of melody, rhythm or harmony.",
 }
@@ -18,7 +18,7 @@ _WORDS = {
 def explain_words(words: Tokeniser) -> str:
     sentences = [_WORDS.get(type(words).__name__, "")]
     if words.relative:
-        sentences.append("Its notes are only an example: a word is the same in any key and at any tempo.")
+        sentences.append("The notes shown are one example of it.")
     if getattr(words, "transpose", False):
         sentences.append("Words are given in C major or A minor, to which every piece was moved.")
     return " ".join(filter(None, sentences))

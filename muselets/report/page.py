@@ -17,7 +17,7 @@ from muselets.report.figures.drawing import Drawing
 from muselets.report.notation.bars import excerpt
 from muselets.report.notation.engraver import Engraver, Engraving
 from muselets.report.notation.sheet import Sheet
-from muselets.report.notation.words import MAX_EVENTS, word_sheet
+from muselets.report.notation.words import MAX_EVENTS, is_set, word_sheet
 from muselets.score import Piece
 from muselets.score.phrase import Phrase
 
@@ -38,6 +38,7 @@ class Word(NamedTuple):
     note: str  # a figure to go with it, such as its probability
     music: Engraving | None
     is_set: bool  # of pitches that have no order
+    restates: bool  # whether the name says no more than the notation
 
 
 class Bars(NamedTuple):
@@ -59,8 +60,7 @@ class Page:
             self._words[phrase] = self._engrave(word_sheet(phrase))
         if len(phrase.events) > MAX_EVENTS:
             self.left_out.append(f"The notation of a word stops after {MAX_EVENTS} notes.")
-        is_set = len(phrase.events) == 1 and not phrase.has_rhythm
-        return Word(name, note, self._counted(self._words[phrase]), is_set)
+        return Word(name, note, self._counted(self._words[phrase]), is_set(phrase), name == str(phrase))
 
     def bars(self, piece: Piece, first: int, last: int, telling: np.ndarray | None = None) -> Bars:
         sheet, place = excerpt(piece, first, last, telling)

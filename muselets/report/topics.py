@@ -97,6 +97,7 @@ def _best_bars(page: Page, study: Study, topic: int, row: int) -> Bars | None:
     shares = bar_topics(piece, found.bar, posteriors)[:, topic]
     first = int(np.convolve(shares, np.ones(length), "valid").argmax())
     within = (found.bar >= first) & (found.bar < first + length)
-    best = np.argmax(np.where(within, posteriors[:, topic], -1), keepdims=True)
+    whole = piece.bars.index_at(found.end - 1e-6) < first + length
+    best = np.argmax(np.where(within, posteriors[:, topic] + whole, -1), keepdims=True)
     telling = None if study.encoded.notes is not None else np.flatnonzero(covered_notes(piece, found[best]))
     return page.bars(piece, first, first + length - 1, telling)

@@ -157,7 +157,7 @@ def test_select_k_marks_the_best_of_each_measure(study):
     report = select_k_report(selection, study.corpus, selection.findings(), study.model)
     page = document(report)
     assert set(report.figures) == {"choosing_k", "ldatuning"}
-    assert page.xpath("//td[contains(@class, 'best')]/text()") == ["1.000", "50.000", "−6,101"]
+    assert page.xpath("//td[contains(@class, 'best')]/text()") == ["1.000", "50.0", "−6,101"]
     assert page.xpath("//tr[@class='chosen']/td[1]/text()") == ["4"]
 
 

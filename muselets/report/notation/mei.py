@@ -56,9 +56,7 @@ def to_mei(sheet: Sheet) -> str:
         content = "".join(
             f'<staff n="{n}">{_layers(sheet, staff, bar)}</staff>' for n, staff in enumerate(sheet.staves, 1)
         )
-        body.append(
-            f'<measure metcon="false" right="{"single" if sheet.barlines else "invis"}">{content}</measure>'
-        )
+        body.append(f'<measure right="{"single" if sheet.barlines else "invis"}">{content}</measure>')
     return (
         '<mei xmlns="http://www.music-encoding.org/ns/mei" meiversion="5.0">'
         "<meiHead><fileDesc><titleStmt><title/></titleStmt><pubStmt/></fileDesc></meiHead>"
@@ -77,9 +75,9 @@ def _layers(sheet: Sheet, staff: Staff, bar: Bar) -> str:
     voices = [
         voice for voice in staff.voices if any(c.start < bar.end and c.end > bar.start for c in voice.chords)
     ]
-    if not voices:
+    if not voices and bar.start == bar.downbeat:
         return '<layer n="1"><mRest/></layer>'
-    layers = [list(_symbols(voice, bar, sheet.barlines)) for voice in voices]
+    layers = [list(_symbols(voice, bar, sheet.barlines)) for voice in voices or [Voice([], [])]]
     if staff.clef != "rhythm":
         _add_accidentals([symbol for layer in layers for symbol in layer], sheet.signature)
 

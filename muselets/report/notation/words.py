@@ -13,10 +13,17 @@ MAX_EVENTS = 32
 _LONGEST = Fraction(16)
 
 
+def is_set(phrase: Phrase) -> bool:
+    """Whether the word is pitch classes in no order, which a tokeniser gives as a chord above middle C."""
+    if len(phrase.events) != 1 or phrase.has_rhythm:
+        return False
+    return {pitch.midi // 12 for pitch in phrase.events[0].pitches} == {5}
+
+
 def word_sheet(phrase: Phrase) -> Sheet:
     """Notes have no stems where the word has no rhythm, and a set of pitches is spread out like a scale."""
     events = phrase.events[:MAX_EVENTS] or (Event(()),)
-    if len(events) == 1 and events[0].pitches and not phrase.has_rhythm:
+    if is_set(phrase):
         events = tuple(Event((pitch,)) for pitch in events[0].pitches)
     lengths = (min(max(each.duration, SHORTEST), _LONGEST) if phrase.has_rhythm else 1 for each in events)
     times = [float(time) for time in accumulate(lengths, initial=Fraction(0))]
