@@ -73,7 +73,8 @@ def race(train, halves, k, seeds, peers):
         mark, best, last = " " if np.median(arrived) else ">", curve[:, 1].min(), curve[-1, 1]
         print(
             f"        {peer:13}{mark}{np.median(times):7.3f} s {np.median(times) / seconds:6.1f}x    "
-            f"best {best:8.1f} (ours {perplexity / best - 1:+.1%}), last {last:8.1f} ({perplexity / last - 1:+.1%})"
+            f"best {best:8.1f} (ours {perplexity / best - 1:+.1%}), "
+            f"last {last:8.1f} ({perplexity / last - 1:+.1%})"
         )
     if "tomotopy" in peers:
         gibbs = {"inference": "gibbs", "max_rounds": GIBBS_SWEEPS // SWEEPS_PER_ROUND}

@@ -51,7 +51,8 @@ def measure(pieces, k, inference):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     excess = model.perplexity(heldout) / split_halves(heldout, model.seen_words_).perplexity(topics) - 1
     return (
-        f"{inference:7}{pieces:10,} pieces {counts.nnz:12,} entries {seconds:7.1f} s {cpu_seconds:7.1f} CPU s "
+        f"{inference:7}{pieces:10,} pieces {counts.nnz:12,} entries "
+        f"{seconds:7.1f} s {cpu_seconds:7.1f} CPU s "
         f"{model.n_rounds_:3} rounds {peak:5.2f} GB   perplexity {excess:+.2%} from the planted topics'"
     )
 

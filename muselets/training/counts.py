@@ -35,7 +35,10 @@ def checked_counts(counts: Any) -> sparse.csr_array:
         matrix.eliminate_zeros()
     if matrix.nnz and not 0 < matrix.data.min() <= matrix.data.max() <= MAX_COUNT:
         raise MuseletsError(f"Counts must be finite numbers from 0 to {MAX_COUNT:,}.")
+    if matrix.nnz and not 0 <= matrix.indices.min() <= matrix.indices.max() < matrix.shape[1]:
+        raise MuseletsError("The sparse matrix has entries outside its columns.")  # kernels do not check
     index_type = np.int32 if matrix.nnz < 2**31 else np.int64
+    matrix.data = np.ascontiguousarray(matrix.data)
     matrix.indices = np.ascontiguousarray(matrix.indices, dtype=index_type)
     matrix.indptr = np.ascontiguousarray(matrix.indptr, dtype=index_type)
     return matrix

@@ -1,7 +1,7 @@
 """Held-out perplexity by document completion, the same for every engine.
 
-Each held-out piece's tokens are split at random into halves. One half gives the piece's topic proportions, and
-the other is scored under them. Words that training never saw are left out of both.
+Each held-out piece's tokens are split at random into halves. One half gives the piece's topic proportions,
+and the other is scored under them. Words that training never saw are left out of both.
 """
 
 from dataclasses import dataclass

@@ -9,7 +9,6 @@ import itertools
 import os
 import pickle
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 
 import torch
 from pytorch_lightning.plugins.environments import SLURMEnvironment
@@ -58,7 +58,7 @@ class Group:
 
 
 def run_together(job_of: Callable[[int], Callable[[], None]], devices: int, nodes: int, on_gpu: bool) -> None:
-    """Run `job_of(rank)()` for this node's ranks: the first here, the others in helpers, to which it is pickled."""
+    """Run `job_of(rank)()` for this node's ranks: the first here, the others pickled to helpers."""
     if on_gpu and devices > torch.cuda.device_count():
         raise MuseletsError(f"devices={devices}, but this machine has {torch.cuda.device_count()} GPUs")
     first = node_rank() * devices if nodes > 1 else 0
@@ -106,13 +106,14 @@ def serve() -> None:
 
 
 @contextmanager
-def _helper(log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _helper(log: Path) -> Iterator[Popen[bytes]]:
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
     with log.open("wb") as errors:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
         # In a session of its own it misses the terminal's Ctrl-C, which is the parent's to handle.
-        helper = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)  # type: ignore[call-overload]
+        helper = Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=errors, env=environment, start_new_session=True
+        )
     try:
         yield helper
     finally:
@@ -120,10 +121,10 @@ def _helper(log: Path) -> Iterator["subprocess.Popen[bytes]"]:
         helper.communicate()
 
 
-def _report_failure(helper: "subprocess.Popen[bytes]", rank: int, log: Path, cause: Exception) -> None:
+def _report_failure(helper: Popen[bytes], rank: int, log: Path, cause: Exception) -> None:
     try:
         status = helper.wait(timeout=2)
-    except subprocess.TimeoutExpired:
+    except TimeoutExpired:
         return
     last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
     reason = last_line if status > 0 else "it was killed, perhaps for lack of memory"

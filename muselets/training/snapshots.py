@@ -23,8 +23,8 @@ class Snapshots(Callback):
     """Saves and restores the round, and every process's `state_dict` and optimisers.
 
     A module resumes exactly if its `state_dict` holds all that changes between rounds, as tensors and
-    primitives, and its random numbers follow from the seed and `current_epoch`. The module's `hparams` and the
-    counts identify the fit. Only the first process touches the file; the others pass no counts.
+    primitives, and its random numbers follow from the seed and `current_epoch`. The module's `hparams` and
+    the counts identify the fit. Only the first process touches the file; the others pass no counts.
     """
 
     def __init__(self, path: Path, counts: sparse.csr_array | None) -> None:
@@ -45,7 +45,7 @@ class Snapshots(Callback):
         module.load_state_dict(state[0]["module"])
         for optimizer, optimizer_state in zip(trainer.optimizers, state[0]["optimizers"], strict=False):
             optimizer.load_state_dict(optimizer_state)
-        progress = trainer.fit_loop.epoch_progress.current
+        progress: Any = trainer.fit_loop.epoch_progress.current
         progress.processed = progress.completed = rounds
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:

@@ -1,8 +1,11 @@
 """Reporting each round to the caller and to TensorBoard."""
 
 import time
+from contextlib import suppress
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+
+from muselets.errors import MuseletsError
 
 from .monitor import Monitor
 
@@ -11,7 +14,7 @@ _FIRST_ROUNDS = 5  # always evaluated, so that even a quick fit draws a curve
 
 
 class Watch(Callback):
-    """After each round, passes on the module's `figures` and now and then its `heldout_perplexity(counts)`."""
+    """Passes on the module's `figures` each round, and now and then its `heldout_perplexity(counts)`."""
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
@@ -25,7 +28,8 @@ class Watch(Callback):
         started = time.monotonic()
         is_due = number <= _FIRST_ROUNDS or started >= self.next_evaluation or _is_last_round(trainer)
         if evaluate and self.monitor.heldout is not None and is_due:
-            figures["perplexity"] = evaluate(self.monitor.heldout)
+            with suppress(MuseletsError):  # held-out pieces with nothing to score must not stop the fit
+                figures["perplexity"] = evaluate(self.monitor.heldout)
             self.next_evaluation = started + _TRAINING_PER_EVALUATION * (time.monotonic() - started)
         self.latest |= figures
         if trainer.logger:

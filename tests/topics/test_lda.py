@@ -50,10 +50,16 @@ def test_recovers_planted_topics_and_priors(inference, seed):
     counts, _, topics = planted(seed=seed)
     model = quick(inference, seed=seed).fit(counts)
     assert worst_distance(model, topics) < 0.08
-    assert model.alpha_ == pytest.approx(0.2, rel=0.5)
+    assert model.alpha_.mean() == pytest.approx(0.2, rel=0.4)
     assert 0.05 < model.eta_ < 0.2
     assert np.all(np.diff(model.components_.sum(axis=1)) <= 0)
     assert model.components_.sum() - model.eta_ * 5 * 300 == pytest.approx(counts.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_twenty_planted_topics_come_out_with_none_merged(seed):
+    counts, _, topics = planted(alpha=0.05, eta=0.03, k=20, words=600, seed=seed)
+    assert worst_distance(LDA(20, seed=seed).fit(counts), topics) < 0.3
 
 
 def test_learned_alpha_follows_the_corpus_and_given_priors_stay():

@@ -28,6 +28,11 @@ def test_duplicates_and_zeros_are_tidied_in_a_copy(dtype):
         assert np.array_equal(before, after) and before.dtype == after.dtype
 
 
+def test_refuses_entries_outside_the_matrix():
+    with pytest.raises(MuseletsError, match="outside its columns"):
+        checked_counts(sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 3)))
+
+
 def test_read_only_arrays_are_accepted():
     matrix = sparse.csr_array(DENSE.astype(np.float32))
     for array in (matrix.data, matrix.indices, matrix.indptr):

@@ -2,7 +2,8 @@
 
 With gamma = alpha + n and lambda = eta + N the expected logarithms cancel, and the bound is
 
-    sum x ln z  +  sum_d [ln DM(n_d | alpha) - sum_k n_dk ln t_dk]  +  sum_k [ln DM(N_k | eta) - sum_w N_wk ln b_wk]
+    sum x ln z + sum_d [ln DM(n_d | alpha) - sum_k n_dk ln t_dk]
+               + sum_k [ln DM(N_k | eta) - sum_w N_wk ln b_wk]
 
 where DM is the Dirichlet-multinomial. It holds for whichever t and b the E-step used, settled or not.
 """
@@ -20,7 +21,7 @@ from .workers import Workers
 def piece_terms(
     piece_topics: np.ndarray, lengths: np.ndarray, found: Expectations, alpha: np.ndarray, workers: Workers
 ) -> np.ndarray:
-    """What adds up over batches and processes: the pieces' part of the bound, tokens, and k sums of E[ln theta]."""
+    """The pieces' part of the bound, their tokens, and k sums of E[ln theta]. All add up over batches."""
     sums = column_sums(piece_topics, alpha, found.piece_weights, workers)
     totals = alpha.sum() + lengths
     bound = found.log_norms + sums.bound.sum() + np.sum(gammaln(alpha.sum()) - gammaln(totals))

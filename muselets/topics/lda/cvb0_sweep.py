@@ -1,7 +1,7 @@
 """Sweeps of zero-order collapsed variational Bayes (CVB0; Asuncion et al. 2009) on the CPU.
 
-Each entry x_dw of the matrix is shared out over the topics as m_dwk. With N the sums of those shares, and o the
-part of m_dwk that belongs to one token, a sweep moves each entry's shares towards
+Each entry x_dw of the matrix is shared out over the topics as m_dwk. With N the sums of those shares, and o
+the part of m_dwk that belongs to one token, a sweep moves each entry's shares towards
 
     m_dwk ∝ (N_wk - o + eta)(N_dk - o + alpha_k) / (N_k + V eta)
 """

@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     tolerance: float
 
 
-COLD_STEPS = Steps(50, 2e-3)  # for training, from even proportions
+COLD_STEPS = Steps(30, 3e-3)  # for training, from even proportions
 
 
 class Expectations(NamedTuple):
@@ -94,6 +94,11 @@ class CpuEStep:
 
 
 @lanes_kernel
+def _before(index: int, end: int) -> np.uint64:
+    return np.uint64(min(index, end - 1))
+
+
+@lanes_kernel
 def _settle(
     starts: np.ndarray,
     words: np.ndarray,
@@ -113,16 +118,26 @@ def _settle(
             for j in range(0, width, LANES):
                 store(piece_weights, piece, j, exp_digamma(load(piece_topics, piece, j) + load(alphas, 0, j)))
                 store(pull, 0, j, 0)
-            entries = range(np.uint64(starts[piece]), np.uint64(starts[piece + 1]))
-            for i in entries:
-                norm = spread(0)
+            # Four entries at a time, so that their sums overlap. The last one pads, with no count.
+            end = starts[piece + 1]
+            for i in range(starts[piece], end, 4):
+                a, b, c, d = np.uint64(i), _before(i + 1, end), _before(i + 2, end), _before(i + 3, end)
+                word_a, word_b, word_c, word_d = words[a], words[b], words[c], words[d]
+                sum_a = sum_b = sum_c = sum_d = spread(0)
                 for j in range(0, width, LANES):
-                    norm += load(piece_weights, piece, j) * load(weights, words[i], j)
-                norms[i] = total(norm)
-            for i in entries:
-                word, ratio = words[i], counts[i] / norms[i]
+                    t = load(piece_weights, piece, j)
+                    sum_a += t * load(weights, word_a, j)
+                    sum_b += t * load(weights, word_b, j)
+                    sum_c += t * load(weights, word_c, j)
+                    sum_d += t * load(weights, word_d, j)
+                z_a, z_b, z_c, z_d = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
+                norms[a], norms[b], norms[c], norms[d] = z_a, z_b, z_c, z_d
+                r_a, r_b = counts[a] / z_a, counts[b] * np.float32(b > a) / z_b
+                r_c, r_d = counts[c] * np.float32(c > b) / z_c, counts[d] * np.float32(d > c) / z_d
                 for j in range(0, width, LANES):
-                    store(pull, 0, j, load(pull, 0, j) + ratio * load(weights, word, j))
+                    more = r_a * load(weights, word_a, j) + r_b * load(weights, word_b, j)
+                    more += r_c * load(weights, word_c, j) + r_d * load(weights, word_d, j)
+                    store(pull, 0, j, load(pull, 0, j) + more)
             moved = length = spread(0)
             for j in range(0, width, LANES):
                 updated = load(piece_weights, piece, j) * load(pull, 0, j)

@@ -36,7 +36,8 @@ class LDA(TopicModel):
         inference: "vem" (variational EM), "cvb0", "gibbs" or "online" (minibatch VEM).
         max_rounds: None is 100, or 20 for "online". A round is a pass over the pieces for "vem" and "online",
             5 sweeps for "cvb0" and 10 for "gibbs", which always runs them all.
-        tolerance: The relative change in the bound at which a fit stops; for "cvb0", the share of tokens moved.
+        tolerance: The relative change in the bound at which a fit stops. For "cvb0", the share of
+            tokens that a sweep moves.
         batch_size: Pieces per minibatch of "online" and `partial_fit`.
         seed: The same seed gives the same model on any number of threads.
         accelerator: "auto", "cpu", or "gpu" ("cuda"). "gibbs" and "online" always run on the CPU.
@@ -106,7 +107,7 @@ class LDA(TopicModel):
         return self
 
     def partial_fit(self, counts: Any, y: Any = None, total_pieces: int | None = None) -> Self:
-        """Learn from one more part of a corpus of `total_pieces`, by default as many as all calls have brought.
+        """Learn from one more part of a corpus of `total_pieces`, by default all those seen so far.
 
         The first call orders the topics by size, and later ones keep their numbers.
         """

@@ -36,7 +36,8 @@ class Chain:
                 f"{repeats.sum():,} tokens are too many for inference=gibbs: use vem or online"
             )
         work = repeats.sum() * (padded(k) + _WORK_PER_TOKEN)
-        self.cuts = np.append(0, repeats.cumsum())[word_cuts(counts, grid_size(counts, work), repeats + 1e-9)]
+        entry_cuts = word_cuts(counts, grid_size(counts, work), weights=counts.data)
+        self.cuts = np.append(0, repeats.cumsum())[entry_cuts]
         self.words = np.repeat(counts.indices, repeats)
         self.topics = rng.integers(k, size=len(self.words), dtype=np.uint16)
         pieces = np.repeat(np.arange(counts.shape[0], dtype=np.int32), self.cuts[-1] - self.cuts[0])
@@ -66,7 +67,7 @@ class Chain:
 
 
 class Gibbs(Inference):
-    """The first half of the rounds is burn-in. The estimate is the mean of the counts after each later one."""
+    """The first half of the rounds is burn-in. The estimate is the mean count over the later ones."""
 
     figure = "log_likelihood"
     default_rounds = 100

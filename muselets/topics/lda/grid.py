@@ -17,7 +17,7 @@ _ENTRIES_PER_STRETCH = 8  # a piece's entries in one cell; with fewer, the cost 
 
 
 def word_cuts(counts: sparse.csr_array, parts: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """Where each piece's entries cross into each of `parts` equally busy word ranges: (parts + 1) x pieces."""
+    """Where each piece's entries cross into each of `parts` equally busy ranges: (parts + 1) x pieces."""
     cuts = np.tile(counts.indptr[:-1].astype(np.int64), (parts + 1, 1))
     if parts > 1 and counts.nnz:
         load = np.bincount(counts.indices, weights, minlength=counts.shape[1])

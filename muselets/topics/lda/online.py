@@ -38,7 +38,9 @@ class Online(Inference):
         batches = -(-pieces.total // self.hparams["batch_size"])
         workers = Workers(counts.nnz / batches * estimate.k * COLD_STEPS.most)
         order = self.random().permutation(pieces.total)
-        terms = sum(self._step(counts[np.sort(rows)], workers) for rows in np.array_split(order, batches))
+        terms = np.zeros(2 + estimate.k)
+        for rows in np.array_split(order, batches):
+            terms += self._step(counts[np.sort(rows)], workers)
         weights = word_weights(estimate.word_topics, estimate.k, estimate.eta, workers)
         topics_term = finish_topics(estimate, weights, workers) * pieces.total / self.total_pieces
         return (terms[0] + topics_term) / terms[1]

@@ -72,7 +72,7 @@ def _expect(
     pattern = by_piece(entries.counts)
     piece_weights = torch.ones_like(topics)
     is_moving = torch.ones_like(topics[:, :1], dtype=torch.bool)
-    # Asking whether every piece has settled would stall the device, so a settled piece just keeps its weights.
+    # Asking whether all have settled would stall the device, so a settled piece just keeps its weights.
     for _ in range(steps.most):
         fresh = torch.digamma(topics + alpha).clamp(min=_SMALLEST_DIGAMMA).exp()
         piece_weights = torch.where(is_moving, fresh, piece_weights)

@@ -13,7 +13,7 @@ BLOCKS = 32  # of pieces, each updated at once; with few, sweeps that overshoot 
 
 
 class TorchSweeps:
-    """The shares stay on the device. The tables of counts, which are small, return to the host after a sweep."""
+    """The shares stay on the device. The small tables of counts return to the host after a sweep."""
 
     def __init__(
         self,

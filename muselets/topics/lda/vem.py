@@ -1,5 +1,6 @@
 """Variational EM over all pieces, on one device or sharded over several."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from .inference import Inference
 from .lanes import table
 from .priors import newton
 from .start import start_from_sample
-from .torch_estep import torch_esteps
+from .torch_estep import TorchEStep, torch_esteps
 from .workers import Workers
 
-_WARM_STEPS = Steps(3, 3e-3)  # a piece goes on from its last round's proportions, so a few are enough
+_WARM_STEPS = Steps(2, 3e-3)  # a piece goes on from its last round's proportions, so two are enough
 CPU_BATCH_ENTRIES = 2**22  # bounds the temporary arrays, and the length of float32 sums
 GPU_BATCH_ENTRIES = 2**25
 
@@ -42,33 +43,31 @@ class Vem(Inference):
         if self.trainer.world_size > 1:
             # Each node has run the start for itself, and different CPUs round differently.
             self.estimate = self.trainer.strategy.broadcast(self.estimate)
-            self.piece_topics = self.piece_topics[
-                shard_rows(self.global_rank, self.trainer.world_size)
-            ].copy()
+            rows = shard_rows(self.global_rank, self.trainer.world_size)
+            self.piece_topics = self.piece_topics[rows].copy()
 
     def on_train_start(self) -> None:
         pieces: Any = self.trainer.train_dataloader
-        counts, lengths, on_cpu = pieces.counts, piece_lengths(pieces.counts), self.device.type == "cpu"
+        counts, on_cpu = pieces.counts, self.device.type == "cpu"
         self.workers = Workers(counts.nnz * self.estimate.k * _WARM_STEPS.most)
-        rows, batches = zip(
-            *row_batches(counts, CPU_BATCH_ENTRIES if on_cpu else GPU_BATCH_ENTRIES), strict=True
-        )
-        esteps = (
-            [CpuEStep(batch, self.workers) for batch in batches]
-            if on_cpu
-            else torch_esteps(batches, self.device)
-        )
-        self.batches = [(some, lengths[some], estep) for some, estep in zip(rows, esteps, strict=True)]
+        self.lengths = piece_lengths(counts)
+        batches = list(row_batches(counts, CPU_BATCH_ENTRIES if on_cpu else GPU_BATCH_ENTRIES))
+        self.batch_rows = [rows for rows, _ in batches]
+        self.esteps: Sequence[CpuEStep | TorchEStep]
+        if on_cpu:
+            self.esteps = [CpuEStep(batch, self.workers) for _, batch in batches]
+        else:
+            self.esteps = torch_esteps([batch for _, batch in batches], self.device)
 
     def round(self, pieces: Pieces) -> float:
         estimate, alpha = self.estimate, self.estimate.alpha
         steps = COLD_STEPS if self.starts_cold and not self.trace else _WARM_STEPS
         weights = word_weights(estimate.word_topics, estimate.k, estimate.eta, self.workers)
         pulls, terms = table(len(weights), estimate.k), np.zeros(2 + estimate.k)
-        for rows, lengths, estep in self.batches:
+        for rows, estep in zip(self.batch_rows, self.esteps, strict=True):
             found = estep(self.piece_topics[rows], weights, alpha, steps)
             pulls += found.word_pulls
-            terms += piece_terms(self.piece_topics[rows], lengths, found, alpha, self.workers)
+            terms += piece_terms(self.piece_topics[rows], self.lengths[rows], found, alpha, self.workers)
         pulls *= weights
         estimate.word_topics = self._sum_over_processes(pulls)
         terms = self._sum_over_processes(terms)
@@ -82,8 +81,5 @@ class Vem(Inference):
     def _sum_over_processes(self, array: np.ndarray) -> np.ndarray:
         if self.trainer.world_size == 1:
             return array
-        return (
-            self.trainer.strategy.reduce(torch.as_tensor(array, device=self.device), reduce_op="sum")
-            .cpu()
-            .numpy()
-        )
+        tensor = torch.as_tensor(array, device=self.device)
+        return self.trainer.strategy.reduce(tensor, reduce_op="sum").cpu().numpy()
