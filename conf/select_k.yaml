@@ -7,4 +7,4 @@ defaults:
 k_values: null # such as [2,4,8]; null is 2 to 50, or as far as a small corpus allows
 seeds: 3 # fits at each k; stability needs two or more
 length_cap: 2.0 # while topics are fitted, no piece outweighs this many median pieces; null is no cap
-k: 2 # what the model's settings refer to; k_values takes its place
+k: 2 # only for the model's settings to refer to

@@ -11,6 +11,7 @@ from .errors import MuseletsError as MuseletsError
 from .errors import ReadError as ReadError
 from .evaluation.dictionary import analyze as analyze
 from .evaluation.folds import CrossValidation as CrossValidation
+from .evaluation.select_k import select_k as select_k
 from .evaluation.study import run_study as run_study
 from .pipeline.checkpoint import load as load
 from .pipeline.checkpoint import save as save
@@ -28,5 +29,5 @@ from .words.muselets import MuseletWords as MuseletWords
 from .words.ngram import NgramWords as NgramWords
 from .words.pitch_class import PitchClassWords as PitchClassWords
 from .words.remi import RemiWords as RemiWords
-from .words.weights import TfIdf as TfIdf
 from .words.style import StyleWords as StyleWords
+from .words.weights import TfIdf as TfIdf

@@ -6,6 +6,7 @@ from muselets.commands.build import build, check_trainer
 from muselets.commands.reports import write_report
 from muselets.commands.run import Run
 from muselets.commands.terminal import Terminal
+from muselets.errors import MuseletsError
 from muselets.evaluation.select_k import check_selection, select_k, split_heldout
 from muselets.evaluation.select_k_result import LDATUNING, METRICS, KSelection
 from muselets.evaluation.sentences import corpus_findings
@@ -15,6 +16,8 @@ from muselets.pipeline.model import MusicModel
 def execute(run: Run) -> float:
     """Returns what a sweeper should minimise: the perplexity at the recommended k."""
     settings = run.settings
+    if any(each.startswith(("k=", "model.k=")) for each in run.overrides):
+        raise MuseletsError("select_k tries several values of k: write them as k_values=[2,4,8]")
     check_trainer(settings["trainer"])
     model = MusicModel(build(settings["words"]), build(settings["model"]), length_cap=settings["length_cap"])
     model.check()

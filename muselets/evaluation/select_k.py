@@ -83,6 +83,7 @@ def select_k(
             clone(model).set_params(k=k, seed=seed + run, devices=1, num_nodes=1), train, test, seed
         )
 
+    one_topic = LDA(1, accelerator="cpu").fit(train).perplexity(test, seed)
     slowest_first = kept[::-1]  # so that the cores end together
     sampled = slowest_first if train.sum() <= _MOST_GIBBS_TOKENS else []
     done, total = count(1), len(kept) * seeds + len(sampled)
@@ -98,7 +99,7 @@ def select_k(
         rows[k]["Griffiths2004"] = value
         on_progress(next(done), total)
     scores = {name: np.array([rows[k][name] for k in kept]) for name in METRICS if name in rows[kept[0]]}
-    return KSelection(kept, scores, dropped, test.shape[0], "cuda" if "cuda" in devices else "cpu")
+    return KSelection(kept, scores, one_topic, dropped, test.shape[0], "cuda" if "cuda" in devices else "cpu")
 
 
 def _split(counts: sparse.csr_array, groups: Any, seed: int) -> list[sparse.csr_array]:

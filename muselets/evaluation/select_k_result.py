@@ -25,7 +25,9 @@ METRICS = {
 }
 LDATUNING = ("Griffiths2004", "CaoJuan2009", "Arun2010", "Deveaud2014")
 
-TOLERANCE = 0.01  # more topics must lower perplexity by more than this share to be worth having
+# Past the real number of topics perplexity still creeps down, as spare topics fit what single pieces repeat.
+PRICE_OF_DOUBLING = 0.08  # the share of the whole gain that twice as many topics must bring
+_NO_STRUCTURE = 1.01  # a single topic's perplexity over the lowest
 _UNSTABLE = 0.7
 _FEW_HELD_OUT = 10
 
@@ -34,15 +36,20 @@ _FEW_HELD_OUT = 10
 class KSelection:
     k_values: list[int]  # rising
     scores: dict[str, np.ndarray]  # for each of the METRICS that was measured, a value per k
+    one_topic_perplexity: float  # that of the plain word frequencies
     dropped: list[int]  # asked for, but too large for the corpus
     heldout_pieces: int
     device: str = "cpu"  # "cuda" if any fit ran there
 
     @property
     def best(self) -> int:
-        """The smallest k whose held-out perplexity is within 1% of the lowest."""
-        perplexity = self.scores["perplexity"]
-        return self.k_values[np.argmax(perplexity <= (1 + TOLERANCE) * perplexity.min())]
+        """The k with the lowest held-out log-perplexity, once each doubling of k is charged for.
+
+        The charge is a share of the gain from one topic to the lowest perplexity.
+        """
+        losses = np.log(self.scores["perplexity"])
+        gain = max(np.log(self.one_topic_perplexity) - losses.min(), 0)
+        return self.k_values[np.argmin(losses + PRICE_OF_DOUBLING * gain * np.log2(self.k_values))]
 
     @property
     def optima(self) -> dict[str, int]:
@@ -59,8 +66,10 @@ class KSelection:
         best, at = self.best, self.k_values.index(self.best)
         perplexity = self.scores["perplexity"]
         rule = (
-            f"Recommended: k={best}, the smallest k whose held-out perplexity ({perplexity[at]:,.1f}) is within "
-            f"{TOLERANCE:.0%} of the lowest ({perplexity.min():,.1f} at k={self.optima['perplexity']})."
+            f"Recommended: k={best}, with held-out perplexity {perplexity[at]:,.1f}. One topic scores "
+            f"{self.one_topic_perplexity:,.1f}, and the lowest is {perplexity.min():,.1f} at "
+            f"k={self.optima['perplexity']}. The rule: take the lowest perplexity, after charging each "
+            f"doubling of k {PRICE_OF_DOUBLING:.0%} of that whole gain."
         )
         return [Finding(rule), *(Finding(text, True) for text in self._doubts(at)), *self._agreement(at)]
 
@@ -91,6 +100,8 @@ class KSelection:
                 f"Left out k={listed(map(str, self.dropped))}: a fit needs at least as many training pieces "
                 "and distinct words as topics."
             )
+        if self.one_topic_perplexity < _NO_STRUCTURE * self.scores["perplexity"].min():
+            doubts.append("No k predicts clearly better than one topic, so these words may hold no topics.")
         if len(self.k_values) == 1:
             doubts.append("Only one k was tried, so nothing was compared.")
         elif at == len(self.k_values) - 1:

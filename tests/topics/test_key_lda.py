@@ -141,7 +141,7 @@ def test_monitor_sees_a_rising_bound_and_changes_nothing(model, tmp_path):
 
 def test_resumes_to_the_same_profiles(model, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "SECONDS_APART", 0)
-    monkeypatch.setattr(snapshots, "_TRAINING_PER_SAVE", 0)
+    monkeypatch.setattr(snapshots, "TRAINING_PER_SAVE", 0)
     path, rounds = tmp_path / "fit", []
 
     def interrupt(number, _):

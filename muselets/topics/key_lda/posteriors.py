@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 
 from muselets.training.perplexity import split_halves
+from muselets.training.threads import torch_threads
 
 from .bars import batches
 from .inference import expect, weighed
@@ -20,7 +21,8 @@ def infer(
     """The rows of each batch, with their gamma and phi. `keys` is beta, 24 x 12."""
     log_keys = torch.from_numpy(np.log(keys, dtype=np.float32))
     for rows, batch in batches(notes):
-        found = expect(weighed(torch.from_numpy(batch), bar_notes), log_keys, alpha, _STEPS)
+        with torch_threads(1):
+            found = expect(weighed(torch.from_numpy(batch), bar_notes), log_keys, alpha, _STEPS)
         yield rows, found.gamma.numpy(), found.phi.numpy()
 
 

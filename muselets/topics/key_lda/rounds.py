@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from muselets.score.key import KRUMHANSL_KESSLER
+from muselets.training.threads import torch_threads
 
 from . import bars
 from .inference import degree_counts, expect, rotated, weighed
@@ -41,7 +42,8 @@ class KeyRounds(LightningModule):
         self.batches = [weighed(batch, self.bar_notes) for batch in batches]
 
     def training_step(self, _: object) -> None:
-        self.trainer.should_stop = bool(self.round() < _SETTLED)
+        with torch_threads(1):
+            self.trainer.should_stop = bool(self.round() < _SETTLED)
 
     def round(self) -> Tensor:
         """Update gamma and the profiles. Returns the largest change in a profile."""

@@ -1,0 +1,257 @@
+import copy
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro.infer import TraceMeanField_ELBO
+from scipy import sparse
+from scipy.special import softmax
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn import functional
+
+from muselets import MuseletsError, ProdLDA
+from muselets.evaluation.coherence import matched_overlaps
+from muselets.topics.prodlda.batches import Batch, deal
+from muselets.topics.prodlda.estimator import split_rows
+from muselets.topics.prodlda.networks import Encoder, MixtureDecoder, ProductDecoder
+from muselets.topics.prodlda.program import Program, logistic_normal_prior
+from muselets.training import snapshots
+from muselets.training.monitor import Monitor
+from muselets.training.perplexity import split_halves
+
+K, WORDS = 4, 60
+TOPICS = np.random.default_rng(0).dirichlet(np.full(WORDS, 0.1), K)
+DECODERS = ["product", "mixture"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def planted(pieces=150, seed=0):
+    rng = np.random.default_rng(seed)
+    mixtures = rng.dirichlet(np.full(K, 0.1), pieces)
+    return sparse.csr_array(rng.multinomial(60, mixtures @ TOPICS).astype(np.float32)), mixtures
+
+
+COUNTS, HELDOUT = planted()[0], planted(40, seed=1)[0]
+
+
+def quick(**settings):
+    return ProdLDA(**{"k": K, "hidden": 16, "max_rounds": 2} | settings)
+
+
+def seeded():
+    return torch.Generator().manual_seed(0)
+
+
+def program_of(decoder, dropout=0.0):
+    topics = torch.from_numpy(TOPICS + 0.01).float()
+    chosen = ProductDecoder(topics, topics.sum(0)) if decoder == "product" else MixtureDecoder(topics)
+    encoder = Encoder(torch.ones(WORDS, dtype=bool), 8, K, dropout, seeded())
+    return Program(encoder, chosen, torch.tensor([0.5, 1, 2, 4]))
+
+
+def same_model(first, second):
+    arrays = ([model.components_, *model.weights_, *model.biases_] for model in (first, second))
+    return all(np.array_equal(*pair) for pair in zip(*arrays, strict=True))
+
+
+@pytest.fixture(scope="module", params=DECODERS)
+def model(request):
+    return ProdLDA(k=K, decoder=request.param).fit(COUNTS)
+
+
+def test_prior_is_the_laplace_approximation():
+    mean, variance = logistic_normal_prior(torch.tensor([0.5, 1, 2, 4]))
+    np.testing.assert_allclose(mean, np.log(2) * np.array([-1.5, -0.5, 0.5, 1.5]), rtol=1e-6)
+    np.testing.assert_allclose(variance, np.array([1, 0.5, 0.25, 0.125]) + 3.75 / 16)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_loss_and_gradients_equal_the_dense_formula(decoder):
+    program, counts = program_of(decoder), COUNTS[:12] * np.float32(0.7)
+    x, generator = torch.from_numpy(counts.toarray()), seeded()
+    torch.empty(12, 8).bernoulli_(1.0, generator=generator)  # dropout's draw comes first
+    noise = torch.randn(12, K, generator=generator)
+
+    def batch_norm(values):
+        return (values - values.mean(0)) / (values.var(0, correction=0) + 1e-5).sqrt()
+
+    (first, second, heads), biases = program.encoder.weights, program.encoder.biases
+    layer = functional.softplus(5 * (x / x.sum(1, keepdim=True)).sqrt() @ first + biases[0])
+    layer = functional.softplus(layer @ second + biases[1])
+    mean, log_variance = (batch_norm(layer @ heads) + biases[2]).chunk(2, dim=1)
+    theta, weight = (mean + noise * (log_variance / 2).exp()).softmax(1), program.decoder.weight
+    if decoder == "product":
+        words = (batch_norm(theta @ weight) + program.decoder.shift).softmax(1)
+    else:
+        words = theta @ weight.softmax(1)
+    prior_mean, prior_variance = logistic_normal_prior(torch.tensor([0.5, 1, 2, 4]))
+    spread = (log_variance.exp() + (mean - prior_mean) ** 2) / prior_variance
+    divergence = (spread - 1 + prior_variance.log() - log_variance).sum(1) / 2
+    wanted = (divergence - (x * words.log()).sum(1)).mean()
+
+    loss, parameters = program(Batch.of(counts), seeded()), list(program.parameters())
+    assert loss.item() == pytest.approx(wanted.item(), rel=1e-4)
+    for ours, dense in zip(*(torch.autograd.grad(each, parameters) for each in (loss, wanted)), strict=True):
+        np.testing.assert_allclose(ours, dense, atol=2e-3 * max(1, dense.abs().max()))
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_loss_is_pyros_mean_field_elbo(decoder):
+    program, batch = program_of(decoder, dropout=0.2), Batch.of(COUNTS[:12])
+    total = TraceMeanField_ELBO().differentiable_loss(program.model, program.guide, batch, seeded())
+    assert program(batch, seeded()).item() == pytest.approx(total.item() / 12, rel=1e-5)
+
+
+def test_folded_encoder_gives_the_trained_ones_mean():
+    encoder, counts = program_of("product").encoder, COUNTS[:100]
+    with torch.no_grad():
+        for _ in range(150):  # until the running statistics are this batch's
+            mean, _ = encoder(Batch.of(counts), seeded())
+        model = ProdLDA(k=K)
+        model.weights_, model.biases_ = (
+            [each.numpy(force=True) for each in part] for part in encoder.folded()
+        )
+    model.components_, model.seen_words_ = TOPICS, np.ones(WORDS, bool)
+    np.testing.assert_allclose(model.transform(counts), mean.softmax(1), atol=0.01)
+
+
+def test_recovers_planted_topics_without_collapse(model):
+    assert matched_overlaps(model.topic_words_, TOPICS).min() > 0.7
+    counts, truth = planted(200, seed=2)
+    mixtures = model.transform(counts)
+    assert np.corrcoef(truth.T, mixtures.T)[:K, K:].max(axis=1).min() > 0.9
+    np.testing.assert_allclose(mixtures.sum(axis=1), 1)
+    assert np.all(np.diff(model.transform(COUNTS).sum(axis=0)) <= 0)
+
+
+def test_perplexity_scores_one_half_through_the_decoder(model):
+    halves = split_halves(HELDOUT, model.seen_words_)
+    theta, scored = model.transform(halves.observed), halves.scored.toarray()
+    topics = model.topic_words_
+    words = softmax(theta @ np.log(topics), axis=1) if model.decoder == "product" else theta @ topics
+    assert model.perplexity(HELDOUT) == pytest.approx(np.exp(-np.sum(scored * np.log(words)) / scored.sum()))
+    assert model.perplexity(HELDOUT) < 1.2 * halves.perplexity(TOPICS)
+
+
+def test_transform_reads_each_piece_alone_and_ignores_length_and_unseen_words(model):
+    whole = model.transform(HELDOUT)
+    np.testing.assert_allclose(model.transform(HELDOUT[[3]] * 2.5), whole[[3]], atol=1e-6)
+    assert not model.seen_words_.all()
+    known = HELDOUT.toarray() * model.seen_words_
+    np.testing.assert_allclose(model.transform(known + 9 * ~model.seen_words_), whole, atol=1e-6)
+    np.testing.assert_allclose(model.transform([~model.seen_words_, np.zeros(WORDS)]), 1 / K)
+
+
+def test_stops_early_and_keeps_the_best_round(tmp_path):
+    seen = []
+    monitor = Monitor(tmp_path, HELDOUT, lambda _, figures: seen.append(figures["validation_perplexity"]))
+    model = quick(max_rounds=50, patience=2, learning_rate=0.05).fit(COUNTS, monitor=monitor)
+    assert len(seen) == model.n_rounds_ < 50
+    assert same_model(model, quick(max_rounds=len(seen) - 2, learning_rate=0.05).fit(COUNTS))
+    assert min(seen[-2:]) > 0.998 * seen[-3]
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert len(events.Scalars("loss")) == len(seen) and events.Scalars("perplexity")
+
+
+def test_repeats_exactly_in_threads_and_leaves_global_state_alone():
+    def global_state():
+        stores = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+        return stores, list(pyro.get_param_store().keys())
+
+    before, alone = global_state(), quick().fit(COUNTS)
+    with ThreadPoolExecutor(3) as pool:
+        first, second, other = pool.map(lambda seed: quick(seed=seed).fit(COUNTS), [0, 0, 1])
+    assert same_model(alone, first) and same_model(alone, second) and not same_model(alone, other)
+    assert global_state() == before
+
+
+def test_resumes_to_the_same_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "SECONDS_APART", 0)
+    monkeypatch.setattr(snapshots, "TRAINING_PER_SAVE", 0)
+    path, rounds = tmp_path / "fit", []
+
+    def interrupt(number, _):
+        if number == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        quick(max_rounds=4).fit(COUNTS, monitor=Monitor(on_round=interrupt, snapshot=path))
+    monitor = Monitor(on_round=lambda number, _: rounds.append(number), snapshot=path)
+    assert same_model(quick(max_rounds=4).fit(COUNTS, monitor=monitor), quick(max_rounds=4).fit(COUNTS))
+    assert rounds == [3, 4]
+
+
+def test_two_processes_do_as_well_as_one():
+    one, two = (ProdLDA(k=K, max_rounds=6, devices=devices).fit(COUNTS[:149]) for devices in (1, 2))
+    assert not same_model(one, two)
+    assert two.perplexity(HELDOUT) == pytest.approx(one.perplexity(HELDOUT), rel=0.03)
+
+
+@pytest.mark.parametrize("pieces", [2, 3, 5, 128, 129, 150])
+def test_batches_hold_every_piece_once_and_never_one_alone(pieces):
+    for size in (2, 128):
+        batches = deal(COUNTS[:pieces], size, torch.device("cpu"))
+        assert min(len(batch.lengths) for batch in batches) >= 2
+        assert sum(batch.counts.sum() for batch in batches) == 60 * pieces
+
+
+def test_a_tenth_is_held_out_where_it_can_be_spared():
+    train, held = split_rows(sparse.vstack([COUNTS, sparse.csr_array((5, WORDS))], "csr"), K, 0)
+    assert len(held) == 15 and sorted([*train, *held]) == list(range(150))
+    assert sorted(split_rows(COUNTS[:20], 20, 0)[0]) == list(range(20))
+    assert np.isfinite(quick().fit(COUNTS[:K] * 0.3).perplexity(HELDOUT))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"k": 1}, {"decoder": "sum"}, {"dropout": 1}, {"batch_size": 1}, {"alpha": None}, {"devices": 99}],
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(MuseletsError, match=next(iter(settings)).replace("devices", "each process")):
+        quick(**settings).fit(COUNTS)
+
+
+def test_a_fitted_model_needs_neither_torch_nor_pyro():
+    code = """
+import sys, numpy as np, muselets
+model = muselets.ProdLDA(k=2)
+model.weights_, model.biases_ = [np.eye(2)] * 3, [np.zeros(2)] * 3
+model.components_, model.seen_words_ = np.ones((2, 2)), np.ones(2, bool)
+assert model.transform([[1, 0]]).argmax() == 0
+assert not {"torch", "pyro", "pytorch_lightning"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_a_step_stays_on_its_device_and_never_waits_for_it(decoder):
+    # Meta tensors have no values, so reading one on the host or mixing in a CPU tensor fails.
+    program = program_of(decoder, dropout=0.2).to("meta")
+    program(Batch.of(COUNTS).to("meta"), None).backward()
+    assert all(parameter.grad.is_meta for parameter in program.parameters())
+
+
+@needs_gpu
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_cuda_gives_the_cpus_gradients(decoder):
+    gradients, start = [], program_of(decoder)
+    for device in ("cpu", "cuda"):
+        program, batch = copy.deepcopy(start).to(device), Batch.of(COUNTS).to(device)
+        mean, _ = program.encoder(batch, None)  # the devices draw different noise
+        program.decoder(mean.softmax(1), batch).mean().backward()
+        gradients.append(torch.cat([each.grad.flatten().cpu() for each in program.parameters()]))
+    np.testing.assert_allclose(*gradients, atol=1e-3 * gradients[0].abs().max().item())
+
+
+@needs_gpu
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_cuda_fits_as_well_with_resident_or_streamed_batches(model, share, monkeypatch):
+    monkeypatch.setattr("muselets.topics.prodlda.batches._SHARE_OF_GPU", share)
+    on_gpu = ProdLDA(k=K, decoder=model.decoder, accelerator="gpu").fit(COUNTS)
+    assert on_gpu.device_ == "cuda"
+    assert on_gpu.perplexity(HELDOUT) == pytest.approx(model.perplexity(HELDOUT), rel=0.05)
