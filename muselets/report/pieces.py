@@ -129,7 +129,7 @@ def _strips(
         len(rows),
         len(strips),
         "A random {} pieces have a strip of bars",
-        "`muselets predict` draws it for any piece",
+        "the predict command draws it for any piece",
     )
     return strips
 

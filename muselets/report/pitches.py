@@ -40,7 +40,7 @@ def add_key_figures(page: Page, corpus: Corpus, encoded: Encoded) -> None:
         rows = np.flatnonzero((corpus.keys // 12 == minor) & (corpus.note_counts > 0))
         rows = rows[:: len(rows) // _SAMPLE + 1]
         shares = np.array(
-            [np.roll(pitch_class_shares(corpus.pieces[row]), -corpus.keys[row]) for row in rows]
+            [np.roll(pitch_class_shares(corpus.pieces[row]), -corpus.keys[row]) for row in rows.tolist()]
         )
         if learned is None and not len(rows):
             continue

@@ -123,6 +123,11 @@ def test_a_played_piano_track_gets_two_staves_and_chords():
     ]
 
 
+def test_notes_dealt_over_many_channels_are_gathered():
+    piece = piece_of([(at / 2, 0.5, 72 + at) for at in range(8)], part=range(8))
+    assert written(whole(piece)) == "[8 8 8 8] [8 8 8 8]"
+
+
 def test_a_large_score_keeps_the_telling_staff_and_the_bass():
     piece = piece_of([(0, 4, 84 - 4 * part) for part in range(10)], part=range(10))
     sheet, place = excerpt(piece, 0, 0, np.array([6]))

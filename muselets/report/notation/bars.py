@@ -88,16 +88,20 @@ def _exact(quarters: float) -> Fraction:
 
 def _staves(notes: Notes, rows: np.ndarray) -> list[np.ndarray]:
     """The rows of each staff, top first. A MIDI track that spans both hands is split at middle C."""
-    staves = []
     place = notes.part[rows].astype(np.int64) << 16 | notes.staff[rows]
-    for each in np.unique(place):
-        own = rows[place == each]
+    tracks = [rows[place == each] for each in np.unique(place)]
+    if not tracks or notes.step[rows[0]] != UNSPELLED:
+        return tracks
+    # Some files deal one instrument's notes out over many channels, which then lie mostly silent.
+    span = np.ptp(np.r_[notes.onset[rows], (notes.onset + notes.duration)[rows]])
+    if len(tracks) > MAX_STAVES and notes.duration[rows].sum() < span * len(tracks) / 2:
+        tracks = [rows]
+    staves = []
+    for own in tracks:
         pitch, onset = notes.pitch[own], notes.onset[own]
         chordal = np.any(onset[1:] < (onset + notes.duration[own] / 2)[:-1])
-        if notes.step[own[0]] == UNSPELLED and chordal and pitch.min() < 53 and pitch.max() > 67:
-            staves += [own[pitch >= _MIDDLE_C], own[pitch < _MIDDLE_C]]
-        else:
-            staves.append(own)
+        two_hands = pitch.min() < _MIDDLE_C - 7 and pitch.max() > _MIDDLE_C + 7 and chordal
+        staves += [own[pitch >= _MIDDLE_C], own[pitch < _MIDDLE_C]] if two_hands else [own]
     return staves
 
 

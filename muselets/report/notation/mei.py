@@ -67,8 +67,8 @@ def to_mei(sheet: Sheet) -> str:
 
 
 def _meter(meter: Meter) -> str:
-    printable = 0 < meter.count <= _MAX_METER and 0 < meter.unit <= _MAX_METER
-    return f' meter.count="{meter.count}" meter.unit="{meter.unit}"' * printable
+    printable = 0 < meter.numerator <= _MAX_METER and 0 < meter.denominator <= _MAX_METER
+    return f' meter.count="{meter.numerator}" meter.unit="{meter.denominator}"' * printable
 
 
 def _layers(sheet: Sheet, staff: Staff, bar: Bar) -> str:
@@ -100,7 +100,8 @@ def _layers(sheet: Sheet, staff: Staff, bar: Bar) -> str:
 def _symbols(voice: Voice, bar: Bar, metrical: bool) -> Iterator[_Symbol]:
     """Fill the bar, cutting chords and rests at its ends and at the edges of tuplets."""
     tuplets = [cell for cell in voice.cells if cell.parts > 1 and bar.start <= cell.start < bar.end]
-    edges = {time for span in (*voice.chords, *tuplets) for time in (span.start, span.end)}
+    spans: list[Chord | Cell] = [*voice.chords, *tuplets]
+    edges = {time for span in spans for time in (span.start, span.end)}
     for start, end in pairwise(sorted({bar.start, bar.end, *(t for t in edges if bar.start < t < bar.end)})):
         chord = next((each for each in voice.chords if each.start <= start < each.end), None)
         tuplet = next((cell for cell in tuplets if cell.start <= start < cell.end), None)
@@ -132,7 +133,7 @@ def _beams(symbols: list[_Symbol], bar: Bar, metrical: bool) -> dict[Fraction, F
     A word has no beats, so all its neighbouring short notes are joined.
     """
     beams = {}
-    common = (bar.meter.count, bar.meter.unit) in ((4, 4), (2, 2), (0, 0))
+    common = bar.meter in ((4, 4), (2, 2), (0, 0))
     for half, group in groupby(symbols, lambda symbol: (symbol.start - bar.downbeat) // 2):
         run = list(group)
         eighths = common and len(run) == 4 and all(each.chord and each.value * 2 == 1 for each in run)

@@ -22,14 +22,14 @@ PLAYED = Precision(14, Fraction(1, 8))
 
 
 class Meter(NamedTuple):
-    count: int = 0  # 0 where there is none
-    unit: int = 0
+    numerator: int = 0  # 0 where there is none
+    denominator: int = 0
 
     @property
     def beat(self) -> Fraction:
         """The span of a beam."""
-        compound = self.count % 3 == 0 and self.unit in (8, 16)
-        return Fraction(12, self.unit) if compound else Fraction(1)
+        compound = self.numerator % 3 == 0 and self.denominator in (8, 16)
+        return Fraction(12, self.denominator) if compound else Fraction(1)
 
 
 class Cell(NamedTuple):
@@ -127,7 +127,7 @@ def metrical_values(position: Fraction, length: Fraction, meter: Meter, rest: bo
     while length:
         to_beat = -position % beat
         syncopated = beat == 1 and to_beat * 2 == 1 and length in (1, 1.5) and not rest
-        if to_beat and not (syncopated and (meter.count != 4 or position % 2 < 1)):
+        if to_beat and not (syncopated and (meter.numerator != 4 or position % 2 < 1)):
             part = min(length, to_beat)
         elif beat != 1 and length > beat:
             part = beat * min(1 << int(length // beat).bit_length() - 1, 4)

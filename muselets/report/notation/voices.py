@@ -17,6 +17,7 @@ _MAX_PLAYED_VOICES = 2
 _SPREAD = 0.08
 # A played note that sounds for this share of the way to the next one is written as lasting until it.
 _LEGATO = 0.45
+_LONGEST_GAP = 0.6  # quarter notes
 
 
 class Note(NamedTuple):
@@ -94,22 +95,22 @@ def _lines(stacks: list[_Stack], played: bool) -> list[list[_Stack]]:
     return lines
 
 
+def _played_end(stack: _Stack, following: float) -> float:
+    """Where a player lets go says little: a note lasts until the next, or ends on an eighth before a rest."""
+    gap = following - stack.end
+    if gap < min((1 - _LEGATO) * (following - stack.start), _LONGEST_GAP):
+        return following
+    next_eighth = int(2 * (stack.start + _SPREAD)) + 1
+    return min(max(round(2 * stack.end), next_eighth) / 2, following)
+
+
 def _on_grid(line: list[_Stack], graces: list[Note], bars: list[Bar], played: bool) -> Voice:
     starts = [stack.start for stack in line]
     following = [*starts[1:], float(bars[-1].end)]
     ends = [
-        limit
-        if played
-        and stack.end - stack.start > _LEGATO * (limit - stack.start) > 0
-        and limit - stack.end < 0.6
-        else min(stack.end, limit)
+        _played_end(stack, limit) if played else min(stack.end, limit)
         for stack, limit in zip(line, following, strict=True)
     ]
-    if played:  # where a player lets go says little, so an end before a rest only picks an eighth
-        ends = [
-            end if end == limit else min(max(round(2 * end), int(2 * start + 0.2) + 1) / 2, limit)
-            for start, end, limit in zip(starts, ends, following, strict=True)
-        ]
     times = sorted({round(time, 7) for time in starts + ends})
     cells = [cell for bar in bars for cell in fit_grid(*bar, times, PLAYED if played else WRITTEN)]
 
