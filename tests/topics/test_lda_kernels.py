@@ -17,6 +17,7 @@ from muselets.topics.lda.estep import CpuEStep, Steps, even_topics
 from muselets.topics.lda.estimate import Estimate
 from muselets.topics.lda.gibbs import Chain
 from muselets.topics.lda.lanes import table
+from muselets.topics.lda.merging import merge_topics
 from muselets.topics.lda.priors import newton
 from muselets.topics.lda.start import start
 from muselets.topics.lda.torch_estep import TorchEStep
@@ -115,6 +116,16 @@ def test_cvb0_sweep_follows_the_formula(move):
     assert sweeps.shares[:, :k] == pytest.approx(shares, abs=1e-4)
     assert sweeps.word_topics[:, :k] == pytest.approx(words, abs=1e-4)
     assert sweeps.piece_topics[:, :k] == pytest.approx(pieces, abs=1e-4)
+
+
+def test_merging_joins_the_halves_of_a_topic_and_keeps_a_small_distinct_one():
+    a, b, c = np.eye(3)
+    word_topics = table(
+        3, 8, np.transpose([50 * a, 50 * b + a, 5 * c, 40 * a + b, 30 * b, 0 * a, 9 * a, 9 * b])
+    )
+    pieces, words = merge_topics(table(1, 8, word_topics.sum(axis=0)), word_topics, 3)
+    assert words.T.tolist() == [[99, 1, 0], [1, 89, 0], [0, 0, 5]]
+    assert pieces.tolist() == [[100, 90, 5]]
 
 
 def test_word_cuts_give_each_word_to_one_range_and_balance_them():

@@ -12,8 +12,8 @@ from scipy import sparse
 from .workers import Workers
 
 _MOST_PARTS = 16
-_WORK_PER_CELL = 500_000  # multiply-adds
-_ENTRIES_PER_STRETCH = 8  # a piece's entries in one cell; with fewer, the cost per piece dominates
+_WORK_PER_CELL = 150_000  # multiply-adds
+_ENTRIES_PER_STRETCH = 12  # a piece's entries in one cell; with fewer, the cost per piece dominates
 
 
 def word_cuts(counts: sparse.csr_array, parts: int, weights: np.ndarray | None = None) -> np.ndarray:
@@ -31,9 +31,9 @@ def word_cuts(counts: sparse.csr_array, parts: int, weights: np.ndarray | None =
 
 def grid_size(counts: sparse.csr_array, work: float) -> int:
     """P: a power of two that depends on the data alone."""
-    most = min(
-        _MOST_PARTS, (work / _WORK_PER_CELL) ** 0.5, counts.nnz / counts.shape[0] / _ENTRIES_PER_STRETCH
-    )
+    by_work = (work / _WORK_PER_CELL) ** 0.4  # not the square root: each further diagonal is also a wait
+    by_length = max(2, counts.nnz / counts.shape[0] / _ENTRIES_PER_STRETCH)
+    most = min(_MOST_PARTS, by_work, by_length)
     return 2 ** int(np.log2(max(most, 1)))
 
 

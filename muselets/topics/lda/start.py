@@ -18,6 +18,7 @@ from muselets.training.counts import piece_lengths
 from .cvb0_sweep import CpuSweeps, Move
 from .estimate import Estimate
 from .lanes import padded, table
+from .merging import merge_topics
 from .priors import fixed_point_step
 from .torch_sweep import TorchSweeps
 
@@ -42,7 +43,7 @@ def start(
     for stride in np.repeat(_WITH_SPARES, repeats):
         sweeps.sweep(roomy.alpha, roomy.eta, Move(stride, own_tokens=np.inf))
 
-    merged = _merged(sweeps.piece_topics, sweeps.word_topics, k)
+    merged = merge_topics(sweeps.piece_topics, sweeps.word_topics, k)
     del sweeps  # its shares take the whole budget
     sweeps = _seeded(counts, *merged, estimate, device)
     estimate.word_topics = sweeps.word_topics
@@ -68,7 +69,7 @@ def start_from_sample(
 
 
 def _with_spares(k: int) -> int:
-    """Lanes that would be padding cost nothing."""
+    """A quarter more topics, and whichever lanes would otherwise be padding."""
     return padded(k + min(max(2, k // 4), 32))
 
 
@@ -87,25 +88,3 @@ def _seeded(
     sweeps.piece_topics[:, :k] -= by_piece
     sweeps.word_topics[:, :k] -= by_word
     return sweeps
-
-
-def _merged(piece_topics: np.ndarray, word_topics: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Both tables with k columns, by Ward's rule on the Hellinger distances between topics."""
-    roots = np.sqrt(word_topics.clip(min=0))
-    products = (roots.T @ roots).astype(np.float64)
-    sizes = products.diagonal() + 1e-30
-    distances = 1 - products / np.sqrt(np.outer(sizes, sizes))
-    costs = distances / np.add.outer(1 / sizes, 1 / sizes)
-    np.fill_diagonal(costs, np.inf)
-    kept = list(range(len(sizes)))
-    while len(kept) > k:
-        a, b = np.unravel_index(costs.argmin(), costs.shape)
-        # Lance and Williams's update
-        joined = (sizes[a] + sizes) * costs[a] + (sizes[b] + sizes) * costs[b] - sizes * costs[a, b]
-        costs[a] = costs[:, a] = joined / (sizes[a] + sizes[b] + sizes)
-        costs[b] = costs[:, b] = np.inf
-        sizes[a] += sizes[b]
-        kept.remove(b)
-        piece_topics[:, a] += piece_topics[:, b]
-        word_topics[:, a] += word_topics[:, b]
-    return piece_topics.take(kept, axis=1), word_topics.take(kept, axis=1)
