@@ -33,6 +33,7 @@ def _add_products(roots: np.ndarray, products: np.ndarray) -> None:
     """roots.T @ roots. BLAS would round differently on each number of threads, and leave them spinning."""
     for word in range(len(roots)):
         for topic in range(len(products)):
-            if (root := roots[word, topic]) > 0:
+            root = roots[word, topic]
+            if root > 0:
                 for j in range(0, roots.shape[1], LANES):
                     store(products, topic, j, load(products, topic, j) + root * load(roots, word, j))
