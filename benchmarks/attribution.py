@@ -1,10 +1,10 @@
-"""The accuracy tables of docs/attribution.md, each figure from one run of `train.py`.
+"""The accuracy tables of docs/attribution.md.
 
-    python -m benchmarks.attribution recipe CORPORA_DIR [--only kern19 jazz] [--set cv.repeats=1]
+    python -m benchmarks.attribution recipe CORPORA_DIR [--only kern19 jazz] [--repeats 1]
     python -m benchmarks.attribution words CORPORA_DIR
 
 CORPORA_DIR holds the folders kern19, piano5, quartets, jazz, lieder, genres and genres_alt.
-`recipe` scores experiment=attribution. `words` compares other kinds of word on the same folds.
+`recipe` runs `train.py experiment=attribution`. `words` compares other kinds of word on the same folds.
 """
 
 import argparse
@@ -16,19 +16,28 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import muselets
+from muselets.evaluation.folds import CrossValidation
+
 TRAIN = Path(__file__).parents[1] / "train.py"
 STUDIES = ("quartets", "jazz", "piano5", "genres_alt", "lieder6", "kern19", "kern19_by_file")
 COMPARED = ("quartets", "jazz", "piano5", "lieder6")
 WORDS = (
-    "words=ngram",
-    "words=ngram words.kind=combined words.n=2",
-    "words=muselets words.size=500",
-    "words=muselets",
-    "words=muselets words.size=8000",
-    "words=ngram words.kind=melodic words.n=3",
-    "words=muselets words.kind=melodic",
-    "words=remi",
+    muselets.NgramWords(),
+    muselets.NgramWords(kind="combined", n=2),
+    muselets.MuseletWords(size=500),
+    muselets.MuseletWords(),
+    muselets.MuseletWords(size=8000),
+    muselets.NgramWords(kind="melodic"),
+    muselets.MuseletWords(kind="melodic"),
+    muselets.RemiWords(),
 )
+
+
+def lieder6(root: Path) -> list[str]:
+    with (root / "lieder" / "labels.csv").open(encoding="utf-8") as table:
+        commonest = Counter(row["label"] for row in csv.DictReader(table)).most_common(6)
+    return [composer for composer, _ in commonest]
 
 
 def data_settings(study: str, root: Path) -> list[str]:
@@ -37,9 +46,7 @@ def data_settings(study: str, root: Path) -> list[str]:
     if study == "kern19_by_file":
         return [f"data.path={root / 'kern19'}", "cv.grouped=false"]
     if study == "lieder6":
-        with (root / "lieder" / "labels.csv").open(encoding="utf-8") as table:
-            commonest = Counter(row["label"] for row in csv.DictReader(table)).most_common(6)
-        return [f"data.path={root / 'lieder'}", f"data.classes=[{','.join(name for name, _ in commonest)}]"]
+        return [f"data.path={root / 'lieder'}", f"data.classes=[{','.join(lieder6(root))}]"]
     return [f"data.path={root / study}"]
 
 
@@ -48,10 +55,6 @@ def train(settings: list[str]) -> dict:
         command = [sys.executable, str(TRAIN), "report=false", "output_dir=run"]
         subprocess.run([*command, *settings], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(folder, "run", "metrics.json").read_text(encoding="utf-8"))
-
-
-def ridge_scores(metrics: dict) -> dict:
-    return metrics.get("test", metrics["classifiers"])["ridge"]
 
 
 def with_interval(scores: dict, name: str) -> str:
@@ -63,11 +66,12 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def recipe_table(root: Path, studies: list[str], settings: list[str]) -> None:
-    print_row("Corpus", "Pieces", "Accuracy", "Balanced accuracy", "Commonest label", "Length alone")
+def recipe_table(root: Path, studies: list[str], repeats: int) -> None:
+    print_row("Corpus", "Training corpus", "Accuracy", "Balanced accuracy", "Commonest label", "Length alone")
     for study in studies:
-        metrics = train(["experiment=attribution", *data_settings(study, root), *settings])
-        scores, baselines = ridge_scores(metrics), metrics.get("test_baselines", metrics["baselines"])
+        metrics = train(["experiment=attribution", *data_settings(study, root), f"cv.repeats={repeats}"])
+        scores = metrics.get("test", metrics["classifiers"])["ridge"]
+        baselines = metrics.get("test_baselines", metrics["baselines"])
         print_row(
             study,
             metrics["cv"]["pieces"],
@@ -76,15 +80,23 @@ def recipe_table(root: Path, studies: list[str], settings: list[str]) -> None:
         )
 
 
-def words_table(root: Path, studies: list[str], settings: list[str]) -> None:
+def words_table(root: Path, studies: list[str], repeats: int) -> None:
+    corpora = [
+        muselets.load_corpus(root / "lieder", classes=lieder6(root))
+        if study == "lieder6"
+        else muselets.load_corpus(root / study)
+        for study in studies
+    ]
     print_row("Accuracy / balanced accuracy", *studies)
     for words in WORDS:
-        chosen = [*words.split(), "model=none", "classifier=ridge", *settings]
-        runs = (train([*data_settings(study, root), *chosen]) for study in studies)
-        cells = (
-            f"{100 * s['accuracy']:.1f} / {100 * s['balanced_accuracy']:.1f}" for s in map(ridge_scores, runs)
+        model, cv = muselets.MusicModel(words, None, muselets.Ridge()), CrossValidation(repeats=repeats)
+        found = (
+            muselets.run_study(corpus, model, cv=cv).validation.classifiers["ridge"].scores
+            for corpus in corpora
         )
-        print_row(f"`{words}`", *cells)
+        print_row(
+            f"`{words!r}`", *(f"{100 * s.accuracy:.1f} / {100 * s.balanced_accuracy:.1f}" for s in found)
+        )
 
 
 def main() -> None:
@@ -92,10 +104,10 @@ def main() -> None:
     parser.add_argument("table", choices=("recipe", "words"))
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--only", nargs="+", choices=STUDIES)
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for train.py")
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     table, studies = (recipe_table, STUDIES) if options.table == "recipe" else (words_table, COMPARED)
-    table(options.corpora.resolve(), options.only or list(studies), options.set)
+    table(options.corpora.resolve(), options.only or list(studies), options.repeats)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,12 @@ def thicket(seed):
             "two_voices",
             "two staves: octave and minor 3rd to octave and 4th, lower staff down major 2nd",
         ),
+        (
+            DUET,
+            "progression",
+            "two staves: minor 3rd to 4th to major 3rd, lower staff down major 2nd then same note",
+        ),
+        (DUET, "dialogue", "two staves: both 1/4, then lower 1/4"),
         (DUET, "ensemble", "staff 1 moves then holds, staff 2 moves"),
     ],
 )
@@ -107,7 +113,7 @@ def test_every_word_has_notes_and_a_name_of_its_own(seed):
     names = words.get_feature_names_out()
     assert not any(re.search(r"-\d|_|np\.|nan", name) for name in names)
     exact = ~np.isin(
-        view, [words.views.index(name) for name in ("rhythm", "beat")]
+        view, [words.views.index(name) for name in ("rhythm", "beat", "dialogue")]
     )  # odd lengths are rounded
     assert len(set(zip(view[exact], names[exact], strict=True))) == exact.sum()
     for column in range(len(view)):

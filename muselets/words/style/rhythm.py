@@ -8,21 +8,16 @@ from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.occurrences import Occurrences
 from muselets.words.style.material import Melodies
-from muselets.words.style.view import Reading, View, on_staff
-from muselets.words.unigrams import pitches_of_intervals, simplest_ratio
+from muselets.words.style.view import Reading, View, length_of, note_values, on_staff
+from muselets.words.unigrams import pitches_of_intervals
 
-_STEP = 0.2  # octaves of length: tells dotted notes and triplets from plain ones
 _PLACES = 12  # per quarter note
 _PLACEHOLDER = (Pitch.spelled(72),)
 
 
-def _values(quarters: np.ndarray) -> np.ndarray:
-    return np.floor(np.log2(np.maximum(quarters, 1e-3)) / _STEP + 0.500001)
-
-
 def _note(length: int, held: int) -> tuple[list[Event], str]:
     """A note, and the rest that fills its length."""
-    whole, sounding = simplest_ratio(length, _STEP), simplest_ratio(held, _STEP)
+    whole, sounding = length_of(length), length_of(held)
     if whole <= sounding:
         return [Event(_PLACEHOLDER, whole)], str(whole / 4)
     rest = whole - sounding
@@ -31,7 +26,9 @@ def _note(length: int, held: int) -> tuple[list[Event], str]:
 
 def _gesture(melodies: Melodies) -> Occurrences:
     runs = melodies.runs(3)
-    changes = (np.diff(column[runs], axis=0) for column in (melodies.pitch, _values(melodies.lines.length)))
+    changes = (
+        np.diff(column[runs], axis=0) for column in (melodies.pitch, note_values(melodies.lines.length))
+    )
     return melodies.words(runs, melodies.staff[runs[0]], *map(np.sign, changes))
 
 
@@ -49,7 +46,7 @@ def _read_gesture(staff: int, *changes: int) -> Reading:
 
 def _rhythm(melodies: Melodies) -> Occurrences:
     runs = melodies.runs(2)
-    lengths, held = _values(melodies.lines.length), _values(melodies.held)
+    lengths, held = note_values(melodies.lines.length), note_values(melodies.held)
     return melodies.words(runs, melodies.staff[runs[0]], lengths[runs], held[runs])
 
 
@@ -62,7 +59,9 @@ def _beat(melodies: Melodies) -> Occurrences:
     runs, onset = melodies.runs(1), melodies.notes.onset
     downbeat = melodies.bars.frames()[0][melodies.bars.index_at(onset + 0.499 / _PLACES)]
     place = np.rint((onset - downbeat) * _PLACES)
-    return melodies.words(runs, melodies.staff, place, _values(melodies.lines.length), _values(melodies.held))
+    return melodies.words(
+        runs, melodies.staff, place, note_values(melodies.lines.length), note_values(melodies.held)
+    )
 
 
 def _read_beat(staff: int, place: int, length: int, held: int) -> Reading:

@@ -1,6 +1,7 @@
 """A view: one way of finding words in a piece, and of reading them back."""
 
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.occurrences import Occurrences
 from muselets.words.style.material import LAST_STAFF
+from muselets.words.unigrams import simplest_ratio
 
 # An example of the word in notes, and the word as a musician would put it.
 Reading = tuple[Phrase, str]
@@ -17,6 +19,7 @@ _INTERVALS = (
     *("unison", "minor 2nd", "major 2nd", "minor 3rd", "major 3rd", "4th", "tritone", "5th"),
     *("minor 6th", "major 6th", "minor 7th", "major 7th", "octave"),
 )
+_STEP = 0.2  # octaves of length: tells dotted notes and triplets from plain ones
 _SETS = np.arange(1 << 12)
 # Sets of pitch classes are 12 bits, C the lowest. This names each by the least of its transpositions.
 UNTRANSPOSED = np.min([(_SETS >> shift | _SETS << 12 - shift) & _SETS[-1] for shift in range(12)], axis=0)
@@ -27,6 +30,14 @@ class View(NamedTuple):
     weight: float  # its say in the likeness of two pieces, against the other views'
     find: Callable[[Any], Occurrences]
     read: Callable[..., Reading]  # takes the word's symbols
+
+
+def note_values(quarters: np.ndarray) -> np.ndarray:
+    return np.floor(np.log2(np.maximum(quarters, 1e-3)) / _STEP + 0.500001)
+
+
+def length_of(note_value: int) -> Fraction:
+    return simplest_ratio(note_value, _STEP)
 
 
 def members(pitch_classes: int) -> list[int]:
