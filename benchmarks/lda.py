@@ -9,6 +9,7 @@ Figures are medians over the seeds, with kernels compiled beforehand.
 """
 
 import argparse
+import gc
 import time
 from pathlib import Path
 
@@ -112,6 +113,8 @@ def main():
 
     for inference in ("vem", "gibbs"):
         muselets.LDA(2, inference=inference, max_rounds=1).fit(np.eye(3))
+    gc.collect()
+    gc.freeze()  # or a collection of the imported libraries' objects lands in someone's timing
     figure = Figure(figsize=(5 * len(options.k), 3.4 * len(options.matrices)), layout="constrained")
     grid = figure.subplots(len(options.matrices), len(options.k), squeeze=False)
     for source, row in zip(options.matrices, grid, strict=True):
@@ -121,7 +124,9 @@ def main():
         print(f"{name}: {size}; {available_cores()} cores", flush=True)
         for k, axes in zip(options.k, row, strict=True):
             draw(axes, f"{name}, k={k}", race(train, halves, k, range(1, options.seeds + 1), options.peers))
-    grid[0, 0].legend(fontsize="small")
+    figure.legend(
+        *grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3 * len(options.k)
+    )
     figure.savefig(options.figure, dpi=110)
 
 

@@ -4,7 +4,7 @@ alpha: null # null is learned
 eta: null
 inference: vem # cvb0, gibbs or online
 max_rounds: null # null is the method's own limit
-tolerance: 0.001 # relative change in the bound at which a fit stops
+tolerance: 0.002 # relative change in the bound at which a fit stops
 batch_size: 4096 # pieces per minibatch of online
 seed: ${seed}
 accelerator: ${trainer.accelerator}

@@ -59,7 +59,7 @@ class LDA(TopicModel):
         eta: float | None = None,
         inference: str = "vem",
         max_rounds: int | None = None,
-        tolerance: float = 1e-3,
+        tolerance: float = 2e-3,
         batch_size: int = 4096,
         seed: int = 0,
         accelerator: str = "auto",

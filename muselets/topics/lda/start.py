@@ -24,9 +24,9 @@ from .torch_sweep import TorchSweeps
 
 MEMORY_BUDGET = 2**29  # bytes of shares
 # The stride of each sweep. Above 2 the shares swing instead of settling, which shakes off poor optima.
-_WITH_SPARES = [2.3] * 11 + [1.5]
-_AFTER_MERGING = [2.5] * 6 + [1.7] * 5
-_CHEAP_SWEEP = 1e6  # multiply-adds; smaller problems get up to three times the sweeps
+_WITH_SPARES = [2.3] * 9 + [1.5]
+_AFTER_MERGING = [2.5] * 5 + [1.7] * 5
+_CHEAP_SWEEP = 1e6  # multiply-adds; smaller problems get up to four times the sweeps
 
 
 def start(
@@ -34,7 +34,7 @@ def start(
 ) -> CpuSweeps | TorchSweeps:
     """Fill in `estimate`. Returns the sweeps, which hold the pieces' counts and can go on."""
     k, many = estimate.k, _with_spares(estimate.k)
-    repeats = int(np.clip(_CHEAP_SWEEP / (counts.nnz * many), 1, 3))
+    repeats = int(np.clip(_CHEAP_SWEEP / (counts.nnz * many), 1, 4))
     # Pieces lean to random topics and words to none: a rare word would keep its random topic for good.
     leanings = rng.random((counts.shape[0], many)) * piece_lengths(counts)[:, None] * (6 / many)
     ballast = np.broadcast_to(counts.sum(axis=0)[:, None] * (3 / many), (counts.shape[1], many))
