@@ -56,6 +56,8 @@ class Page:
         self._not_engraved = 0
 
     def word(self, name: str, phrase: Phrase, note: str = "") -> Word:
+        if not phrase.has_rhythm and not any(event.pitches for event in phrase.events):
+            return Word(name, note, None, False, False)
         if phrase not in self._words:
             self._words[phrase] = self._engrave(word_sheet(phrase))
         if len(phrase.events) > MAX_EVENTS:

@@ -30,6 +30,7 @@ def piece_data(
     page: Page,
     corpus: Corpus,
     encoded: Encoded,
+    keys: np.ndarray,
     predictions: Predictions | None,
     predicted_rows: np.ndarray,
     wanted: Iterable[int] = (),
@@ -42,16 +43,18 @@ def piece_data(
     if predictions is not None:
         found = zip(predictions.labels.tolist(), predictions.confidence.tolist(), strict=True)
         verdicts = dict(zip(predicted_rows.tolist(), found, strict=True))
-    keys = corpus.keys if encoded.notes is None else encoded.encoder.topics.keys(encoded.notes)  # type: ignore[union-attr]
     strips = _strips(page, corpus, encoded, rows)
 
     def entry(row: int) -> list[object]:
+        """In the order in which the page's script unpacks it."""
         label, confidence = verdicts.get(row, ("", 0))
+        classes = pitch_class_shares(corpus.pieces[row])
+        key = int(keys[row]) if classes.any() else -1
         return [
             *(row, piece_title(corpus, row), piece_file(corpus, row), labels[corpus.labels[row]]),
-            *(labels[label], round(100 * confidence), int(keys[row]), int(corpus.bar_counts[row])),
+            *(labels[label], round(100 * confidence), key, int(corpus.bar_counts[row])),
             [] if encoded.mixtures is None else _mixture(encoded.mixtures[row]),
-            np.rint(100 * pitch_class_shares(corpus.pieces[row])).astype(int).tolist(),
+            np.rint(100 * classes).astype(int).tolist(),
             *strips.get(row, ()),
         ]
 

@@ -21,6 +21,11 @@ def pitch_class_shares(piece: Piece) -> np.ndarray:
     return durations / max(durations.sum(), 1e-9)
 
 
+def piece_keys(corpus: Corpus, encoded: Encoded) -> np.ndarray:
+    """Each piece's `Key.number`: the model's own answer if it finds keys, which is -1 without notes."""
+    return corpus.keys if encoded.notes is None else encoded.encoder.topics.keys(encoded.notes)  # type: ignore[union-attr]
+
+
 def chromatic_scale(key: Key) -> list[Pitch]:
     """From middle C, spelled as is usual in the key, short of double sharps and flats."""
     sharps = int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
@@ -33,14 +38,14 @@ def histogram(corpus: Corpus, row: int, key: Key) -> Drawing:
     return pitch_class_bars(pitch_class_shares(corpus.pieces[row]), names, title, "Share of time")
 
 
-def add_key_figures(page: Page, corpus: Corpus, encoded: Encoded) -> None:
+def add_key_figures(page: Page, corpus: Corpus, encoded: Encoded, keys: np.ndarray) -> None:
     """For each mode, its profile, learned or else averaged, and the piece that comes nearest to it."""
     learned = getattr(encoded.encoder.topics, "profiles_", None)
     for minor, mode in enumerate(("major", "minor")):
-        rows = np.flatnonzero((corpus.keys // 12 == minor) & (corpus.note_counts > 0))
+        rows = np.flatnonzero((keys // 12 == minor) & (corpus.note_counts > 0))
         rows = rows[:: len(rows) // _SAMPLE + 1]
         shares = np.array(
-            [np.roll(pitch_class_shares(corpus.pieces[row]), -corpus.keys[row]) for row in rows.tolist()]
+            [np.roll(pitch_class_shares(corpus.pieces[row]), -keys[row]) for row in rows.tolist()]
         )
         if learned is None and not len(rows):
             continue
@@ -54,4 +59,4 @@ def add_key_figures(page: Page, corpus: Corpus, encoded: Encoded) -> None:
         )
         if len(rows):
             row = int(rows[np.abs(shares - profile).sum(axis=1).argmin()])
-            page.figures[f"pitch_classes_{mode}"] = histogram(corpus, row, Key.numbered(corpus.keys[row]))
+            page.figures[f"pitch_classes_{mode}"] = histogram(corpus, row, Key.numbered(keys[row]))

@@ -15,7 +15,7 @@ from muselets.report.figures.bars import evidence_bars
 from muselets.report.method import describe_model, explain_words
 from muselets.report.page import Bars, Page, Report, piece_file, piece_title
 from muselets.report.pieces import piece_data
-from muselets.report.pitches import histogram
+from muselets.report.pitches import histogram, piece_keys, pitch_class_shares
 from muselets.score import Piece
 from muselets.score.key import Key
 
@@ -62,10 +62,11 @@ def predict_report(
             verdicts.append(
                 _verdict(page, corpus, row, predictions, evidence[row] if row < len(evidence) else None)
             )
-    rows = np.arange(len(corpus))
-    pieces = piece_data(page, corpus, encoded, predictions, rows, rows[:MAX_EXPLAINED].tolist())
+    rows, keys = np.arange(len(corpus)), piece_keys(corpus, encoded)
+    pieces = piece_data(page, corpus, encoded, keys, predictions, rows, rows[:MAX_EXPLAINED].tolist())
     for row in rows[:_HISTOGRAMS].tolist():
-        page.figures[f"pitch_classes_{row + 1}"] = histogram(corpus, row, Key.numbered(corpus.keys[row]))
+        if pitch_class_shares(corpus.pieces[row]).any():
+            page.figures[f"pitch_classes_{row + 1}"] = histogram(corpus, row, Key.numbered(keys[row]))
     return page.render(
         "predict",
         corpus,

@@ -17,7 +17,7 @@ from muselets.score.key import Key
 from muselets.score.phrase import Event, Phrase
 
 MAX_TOPICS = 100
-_WORDS = 8
+_WORDS = 7
 _MANY_TOPICS = 24  # with more, each gets one excerpt and not two
 _EXCERPT_ONSETS = 22
 _EXCERPT_BARS = (2, 4)

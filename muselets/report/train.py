@@ -18,7 +18,7 @@ from muselets.report.labels import add_label_figures, label_members, marker_word
 from muselets.report.method import describe_model, explain_words
 from muselets.report.page import Page, Report, Word
 from muselets.report.pieces import piece_data
-from muselets.report.pitches import add_key_figures
+from muselets.report.pitches import add_key_figures, piece_keys
 from muselets.report.topics import topic_cards
 
 _CONFUSION_LABELS = 24
@@ -50,7 +50,8 @@ def train_report(study: Study, findings: Sequence[Finding], grid: ProfileGrid | 
         )
     cards = topic_cards(page, study)
     add_label_figures(page, study.corpus, study.encoded)
-    add_key_figures(page, study.corpus, study.encoded)
+    keys = piece_keys(study.corpus, study.encoded)
+    add_key_figures(page, study.corpus, study.encoded, keys)
     typical = [piece.row for card in cards for piece in card.typical]
     return page.render(
         "train",
@@ -70,7 +71,9 @@ def train_report(study: Study, findings: Sequence[Finding], grid: ProfileGrid | 
         label_words={} if cards else _label_words(page, study),
         by_key=study.encoded.notes is not None,
         about_words=explain_words(study.encoded.encoder.words),
-        pieces=piece_data(page, study.corpus, study.encoded, study.out_of_fold(), study.folds.rows, typical),
+        pieces=piece_data(
+            page, study.corpus, study.encoded, keys, study.out_of_fold(), study.folds.rows, typical
+        ),
         method=describe_model(study.model),
     )
 

@@ -54,9 +54,9 @@ def column(page, number):
 
 def test_words_switch_and_play(page, study):
     topic, card = study.topics[0], page.locator(".topic").first
-    assert card.locator(".name:visible").all_inner_texts() == [word.name for word in topic.probable[:8]]
+    assert card.locator(".name:visible").all_inner_texts() == [word.name for word in topic.probable[:7]]
     page.get_by_text("Most distinctive").click()
-    assert card.locator(".name:visible").all_inner_texts() == [word.name for word in topic.distinctive[:8]]
+    assert card.locator(".name:visible").all_inner_texts() == [word.name for word in topic.distinctive[:7]]
 
     button = card.locator(".play:visible").first
     button.click()

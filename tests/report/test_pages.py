@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -44,9 +45,9 @@ def test_the_training_report_opens_with_findings_and_has_the_papers_figures(stud
         for kind in ("probable", "distinctive"):
             [words] = card.find_class(kind)
             assert words.xpath(".//*[@class='name']/text()") == [
-                word.name for word in getattr(topic, kind)[:8]
+                word.name for word in getattr(topic, kind)[:7]
             ]
-            assert len(words.find_class("music")) == 8
+            assert len(words.find_class("music")) == 7
         assert [telling_noteheads(each) > 0 for each in card.find_class("bars")] == [True, True]
 
 
@@ -78,7 +79,12 @@ def test_every_kind_of_word_is_engraved(styles, words):
     report = analyze_report(dictionary, [])
     page = document(report)
     assert set(report.figures) == {"zipf", "entropy_classes"}
-    assert len(page.find_class("music")) == len(page.find_class("name")) > 20
+    silent = [
+        name
+        for name in page.xpath("//li[not(.//svg)]//span/@title")
+        if not re.fullmatch(r"[|\s]*(beat [\d.]+)?", name)
+    ]
+    assert not silent and len(page.find_class("music")) > 15  # but for REMI's bare positions
     assert dictionary.words.name(dictionary.by_frequency[0]) in page.xpath("//*[@id='frequent']//span/text()")
 
 
@@ -133,7 +139,7 @@ def test_notation_stops_at_its_budget(study, monkeypatch):
     monkeypatch.setattr(page_module, "NOTATION_BYTES", 3_000)
     text = report_of(study).html
     engraved = text.count('class="music"')
-    assert 0 < engraved < 18 and f"{3 * 18 - engraved} examples" in text
+    assert 0 < engraved < 16 and f"{3 * 16 - engraved} examples" in text
 
 
 def test_predict_engraves_each_telling_bar(study):

@@ -65,11 +65,11 @@ def evidence_bars(by_bar: np.ndarray, numbers: Sequence[str], winner: str, runne
     """Bar by bar, the evidence for the winner (upwards) and for the runner-up. Long pieces are pooled."""
     starts = np.arange(0, len(by_bar), math.ceil(len(by_bar) / _MAX_COLUMNS))
     values = np.add.reduceat(by_bar, starts)
-    width, top, bottom = 620, 24, 104
+    width, top, bottom = 520, 24, 104
     drawing = Drawing(width, bottom + 22, "Evidence bar by bar")
     legend(drawing, 0, 8, [(f"for {winner}", BLUE), (f"for {runner_up}", ORANGE)])
     y = Scale(min(values.min(), 0), max(values.max(), 0), bottom, top, ())
-    step, every = (width - 40) / len(starts), math.ceil(len(starts) / 14)
+    step, every = min((width - 40) / len(starts), 40), math.ceil(len(starts) / 12)
     drawing.text(0, bottom + 13, "Bar", size=11, colour=MUTED)
     for at, (start, value) in enumerate(zip(starts.tolist(), values.tolist(), strict=True)):
         x, colour = 30 + step * at, BLUE if value > 0 else ORANGE

@@ -118,7 +118,7 @@ function stripOfBars(piece, data) {
 }
 
 function describePiece(piece, data) {
-  const facts = [piece.label, piece.key && `${piece.key} (estimated)`, `${piece.bars} bars`].filter(Boolean);
+  const facts = [piece.label, piece.key && `${piece.key} (estimated)`, `${piece.bars} bar${piece.bars === 1 ? "" : "s"}`].filter(Boolean);
   const parts = [
     element("h3", {}, isolated(piece.title)),
     element("small", { className: "file" }, isolated(piece.file)),
