@@ -23,7 +23,7 @@ def arun_2010(topic_words: np.ndarray, mixtures: np.ndarray, lengths: np.ndarray
 
 
 def deveaud_2014(topic_words: np.ndarray) -> float:
-    """Half the symmetric divergence, summed over pairs of topics and divided by k(k - 1). Higher is better."""
+    """Half the symmetric divergence, summed over pairs and divided by k(k - 1). Higher is better."""
     k = len(topic_words)
     cross = topic_words @ np.log(topic_words.clip(min=_SMALLEST)).T
     return float((k * np.trace(cross) - cross.sum()) / (2 * k * (k - 1)))

@@ -65,8 +65,8 @@ def select_k(
     """Fit `model`, by default LDA, at each k with `seeds` seeds that count up from its own, on all cores.
 
     Perplexity is measured on `heldout`, or else on a tenth of `counts` that keeps each of `groups` whole. The
-    other metrics describe the fits to the rest. At each k they are those of the seed that predicts best, since a
-    fit that is stuck in a poor optimum says nothing about k.
+    other metrics describe the fits to the rest. At each k all are those of the seed that predicts best, since
+    a fit stuck in a poor optimum says nothing about k.
     """
     model = LDA() if model is None else model
     check_selection(model, k_values, seeds)
