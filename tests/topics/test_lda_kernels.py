@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import gammaln, logsumexp, psi
 
 from muselets import LDA
-from muselets.topics.lda import grid, torch_sweep
+from muselets.topics.lda import grid, start, torch_sweep, vem
 from muselets.topics.lda.bound import finish_topics, piece_terms
 from muselets.topics.lda.cvb0_sweep import CpuSweeps, Move
 from muselets.topics.lda.dirichlet import column_sums, word_weights
@@ -19,11 +19,9 @@ from muselets.topics.lda.gibbs import Chain
 from muselets.topics.lda.lanes import table
 from muselets.topics.lda.merging import merge_topics
 from muselets.topics.lda.priors import newton
-from muselets.topics.lda.start import start
-from muselets.topics.lda.torch_estep import TorchEStep
+from muselets.topics.lda.torch_estep import TorchEStep, torch_esteps
 from muselets.topics.lda.workers import Workers
 from muselets.training.counts import checked_counts, piece_lengths
-from muselets.training.perplexity import split_halves
 from tests.topics.test_lda import planted
 
 ALONE = Workers(0)
@@ -207,16 +205,13 @@ def test_torch_sweep_matches_the_kernel_when_each_block_is_one_piece(device):
     assert theirs.piece_topics == pytest.approx(ours.piece_topics, abs=1e-3)
 
 
-def test_torch_start_is_as_good_as_the_kernel(monkeypatch):
-    counts, heldout, _ = planted()
-    halves, perplexities = split_halves(heldout, np.ones(counts.shape[1], bool)), []
-    for sweeps in (CpuSweeps, lambda *tables: torch_sweep.TorchSweeps(*tables, torch.device("cpu"))):
-        monkeypatch.setattr("muselets.topics.lda.start.CpuSweeps", sweeps)
-        estimate = Estimate(None, None, np.full(5, 0.1), 0.1, False, False)
-        start(counts, estimate, np.random.default_rng(0), torch.device("cpu"))
-        weights = estimate.components()
-        perplexities.append(halves.perplexity(weights / weights.sum(axis=1, keepdims=True)))
-    assert perplexities[1] == pytest.approx(perplexities[0], rel=0.01)
+def test_a_fit_on_the_torch_forms_is_as_good_as_on_the_kernels(monkeypatch):
+    (counts, heldout, _), cpu = planted(), torch.device("cpu")
+    expected = LDA(5).fit(counts).perplexity(heldout)
+    monkeypatch.setattr(start, "CpuSweeps", lambda *tables: torch_sweep.TorchSweeps(*tables, cpu))
+    monkeypatch.setattr(start, "_CHEAP_SWEEP", 0)
+    monkeypatch.setattr(vem, "CpuEStep", lambda batch, _: torch_esteps([batch], cpu)[0])
+    assert LDA(5).fit(counts).perplexity(heldout) == pytest.approx(expected, rel=0.01)
 
 
 @needs_gpu

@@ -82,7 +82,7 @@ def resample(
             topics[token] = new
             # Whole lanes are written, since a load of lanes stalls behind a store of one number.
             for topic, sign in ((np.int64(old), -one), (new, one)):
-                j = topic & -LANES
+                j = int(topic) & -LANES
                 change = (one - load(mask, 0, k - topic + j)) * sign
                 in_piece, size = load(piece_topics, piece, j) + change, load(sizes, 0, j) + change
                 store(word_topics, word, j, load(word_topics, word, j) + change)
