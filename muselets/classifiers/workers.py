@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from muselets.cores import available_cores
+from muselets.cores import map_on_cores
 from muselets.training.devices import choose_device
 
 if TYPE_CHECKING:
@@ -17,31 +16,21 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_THREAD_NAME = "muselets-classifier"
 _loading_cuda = threading.Lock()
 
 
 def spread(function: Callable[..., Result], *arguments: Sequence[Any]) -> list[Result]:
-    """`map` on a thread per core. Within such a thread it is serial, as the cores are taken."""
-    workers = min(available_cores(), len(arguments[0]))
-    if workers < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
-        return list(map(function, *arguments))
-    with ThreadPoolExecutor(workers, _THREAD_NAME) as pool:
-        return list(pool.map(function, *arguments))
+    """`map` on a thread per core."""
+    return list(map_on_cores(lambda each: function(*each), list(zip(*arguments, strict=True))))
 
 
 @contextmanager
 def serial_operations() -> Iterator[None]:
     """Keep each torch and BLAS operation on one thread. On small ones, more only wait for each other."""
-    import torch
+    from muselets.training.threads import torch_threads
 
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with torch_threads(1), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

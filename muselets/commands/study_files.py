@@ -118,7 +118,7 @@ def _write_topics(run: Run, study: Study) -> None:
         ),
     )
     words = (
-        [number, rank, topic_word(encoded, column)[0], probabilities[column]]
+        [number, rank, topic_word(encoded, number - 1, column)[0], probabilities[column]]
         for number, probabilities in enumerate(encoded.encoder.topics.topic_words_, start=1)
         for rank, column in enumerate(largest(probabilities, _WORDS_PER_TOPIC), start=1)
     )

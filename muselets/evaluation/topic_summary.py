@@ -10,7 +10,7 @@ from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
 from muselets.score.key import Key
 from muselets.score.phrase import Event, Phrase
-from muselets.score.spelling import Pitch
+from muselets.score.spelling import chromatic_scale
 from muselets.topics.lda import LDA
 
 TOP_WORDS = 10
@@ -80,9 +80,9 @@ def summarise_topics(encoded: Encoded, corpus: Corpus) -> list[TopicSummary]:
                 number=index + 1,
                 name=str(Key.numbered(index)) if encoded.notes is not None else f"Topic {index + 1}",
                 share=float(sizes[index] / sizes.sum()),
-                probable=_top_words(encoded, words, words),
+                probable=_top_words(encoded, index, words, words),
                 distinctive=_top_words(
-                    encoded, words, words / np.maximum(overall, 1e-30) ** (1 - _RELEVANCE)
+                    encoded, index, words, words / np.maximum(overall, 1e-30) ** (1 - _RELEVANCE)
                 ),
                 typical=largest(shares * reliability, TYPICAL_PIECES),
                 label="" if top_label is None else str(names[top_label]),
@@ -98,18 +98,19 @@ def summarise_topics(encoded: Encoded, corpus: Corpus) -> list[TopicSummary]:
     return summaries
 
 
-def topic_word(encoded: Encoded, column: int) -> tuple[str, Phrase]:
+def topic_word(encoded: Encoded, topic: int, column: int) -> tuple[str, Phrase]:
     """The name and notes of a column of the topics: a word, or for a model of keys a pitch class."""
     if encoded.notes is None:
         return encoded.encoder.words.name(column), encoded.encoder.words.phrase(column)
-    pitch = Pitch.spelled(60 + column)
+    pitch = chromatic_scale(Key.numbered(topic))[column]
     return pitch.name, Phrase((Event((pitch,)),), has_rhythm=False)
 
 
-def _top_words(encoded: Encoded, probabilities: np.ndarray, ranking: np.ndarray) -> list[TopicWord]:
-    return [
-        TopicWord(*topic_word(encoded, at), float(probabilities[at])) for at in largest(ranking, TOP_WORDS)
-    ]
+def _top_words(
+    encoded: Encoded, topic: int, probabilities: np.ndarray, ranking: np.ndarray
+) -> list[TopicWord]:
+    columns = largest(ranking, TOP_WORDS)
+    return [TopicWord(*topic_word(encoded, topic, at), float(probabilities[at])) for at in columns]
 
 
 def largest(values: np.ndarray, count: int) -> list[int]:

@@ -12,9 +12,10 @@ from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.palette import TOPICS
 from muselets.report.figures.scatter import piece_map, project
 from muselets.report.page import Page, clipped, piece_file, piece_title
-from muselets.report.pitches import chromatic_scale, pitch_class_shares
+from muselets.report.pitches import pitch_class_shares
 from muselets.score import Piece
 from muselets.score.key import Key
+from muselets.score.spelling import chromatic_scale
 
 MAX_PIECES = 12_000
 TABLE_BYTES = 3_800_000

@@ -9,10 +9,9 @@ from muselets.report.figures.drawing import Drawing
 from muselets.report.page import Page, piece_title
 from muselets.score import Piece
 from muselets.score.key import KRUMHANSL_KESSLER, Key, pitch_class_durations
-from muselets.score.spelling import PLAIN, Pitch, fifths_of
+from muselets.score.spelling import chromatic_scale
 
 _DEGREES = ("1", "♭2", "2", "♭3", "3", "4", "♯4", "5", "♭6", "6", "♭7", "7")
-_F_FLAT, _G_NATURAL = -8, 1  # on the line of fifths
 _SAMPLE = 300  # pieces of each mode are ample for twelve means
 
 
@@ -24,12 +23,6 @@ def pitch_class_shares(piece: Piece) -> np.ndarray:
 def piece_keys(corpus: Corpus, encoded: Encoded) -> np.ndarray:
     """Each piece's `Key.number`: the model's own answer if it finds keys, which is -1 without notes."""
     return corpus.keys if encoded.notes is None else encoded.encoder.topics.keys(encoded.notes)  # type: ignore[union-attr]
-
-
-def chromatic_scale(key: Key) -> list[Pitch]:
-    """From middle C, spelled as is usual in the key, short of double sharps and flats."""
-    sharps = int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
-    return [Pitch.spelled(60 + step, min(max(sharps + PLAIN, _F_FLAT), _G_NATURAL)) for step in range(12)]
 
 
 def histogram(corpus: Corpus, row: int, key: Key) -> Drawing:

@@ -1,6 +1,5 @@
 """Each topic's words and typical pieces, in notation."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,6 @@ from muselets.report.figures.bars import top_words
 from muselets.report.figures.palette import TOPICS, topic_colour
 from muselets.report.page import Bars, Page, Word, piece_title
 from muselets.report.pieces import bar_topics
-from muselets.report.pitches import chromatic_scale
-from muselets.score.key import Key
-from muselets.score.phrase import Event, Phrase
 
 MAX_TOPICS = 100
 _WORDS = 7
@@ -43,7 +39,7 @@ def topic_cards(page: Page, study: Study) -> list[Card]:
     """In the topics' own order, or for keys the commonest first."""
     topics = study.topics
     if study.encoded.notes is not None:
-        topics = [_in_its_key(topic) for topic in sorted(topics, key=lambda topic: -topic.share)]
+        topics = sorted(topics, key=lambda topic: -topic.share)
     page.limit(len(topics), MAX_TOPICS, "The first {} topics are shown", "topics.csv has all")
     topics = topics[:MAX_TOPICS]
     if topics:
@@ -64,19 +60,6 @@ def topic_cards(page: Page, study: Study) -> list[Card]:
         )
         for topic in topics
     ]
-
-
-def _in_its_key(topic: TopicSummary) -> TopicSummary:
-    scale = chromatic_scale(Key.numbered(topic.number - 1))
-
-    def respelled(words: list[TopicWord]) -> list[TopicWord]:
-        pitches = (scale[int(word.phrase.events[0].pitches[0].midi) % 12] for word in words)
-        return [
-            TopicWord(pitch.name, Phrase((Event((pitch,)),), has_rhythm=False), word.probability)
-            for pitch, word in zip(pitches, words, strict=True)
-        ]
-
-    return replace(topic, probable=respelled(topic.probable), distinctive=respelled(topic.distinctive))
 
 
 def _typical(page: Page, study: Study, topic: TopicSummary, row: int, engrave: bool) -> Typical:

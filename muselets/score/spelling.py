@@ -12,6 +12,7 @@ LETTERS = "CDEFGAB"
 _STEP_FIFTHS = np.array([0, 2, 4, -1, 1, 3, 5])
 # The lowest of twelve neighbours on the line of fifths, which between them name every pitch class.
 SHARPS, FLATS, PLAIN = -1, -6, -3
+_F_FLAT, _G_NATURAL = -8, 1
 
 
 class Pitch(NamedTuple):
@@ -63,9 +64,18 @@ def note_fifths(notes: Notes, key: Key) -> np.ndarray:
     """
     semitone = semitones(notes.pitch)
     alter = (semitone - STEP_PITCH_CLASSES[notes.step] + 6) % 12 - 6
-    signature = int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
-    usual = fifths_of(semitone, signature + PLAIN)
+    usual = fifths_of(semitone, _usual_signature(key) + PLAIN)
     return np.where(notes.step == UNSPELLED, usual, _STEP_FIFTHS[notes.step] + 7 * alter)
+
+
+def chromatic_scale(key: Key) -> list[Pitch]:
+    """From middle C, spelled as is usual in the key, short of double sharps and flats."""
+    lowest = min(max(_usual_signature(key) + PLAIN, _F_FLAT), _G_NATURAL)
+    return [Pitch.spelled(60 + step, lowest) for step in range(12)]
+
+
+def _usual_signature(key: Key) -> int:
+    return int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
 
 
 def signature_of(fifths: np.ndarray, key: Key) -> int:

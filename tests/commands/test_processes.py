@@ -73,7 +73,7 @@ def test_a_killed_run_resumes_to_the_same_model(muselets_cli, styles_folder, tmp
         import time
         from muselets.commands import main, terminal
         from muselets.training import snapshots
-        snapshots.SECONDS_APART = snapshots._TRAINING_PER_SAVE = 0
+        snapshots.SECONDS_APART = snapshots.TRAINING_PER_SAVE = 0
         def progress(self, stage, done, total):
             if (stage, done) == ("Fitting topics", 10):
                 print("fitting", flush=True)

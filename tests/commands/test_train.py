@@ -159,4 +159,5 @@ def test_key_lda_writes_keys(muselets_cli, tmp_path):
         ("1", "major"),
         ("0", "minor"),
     ]
+    assert set(run.table("topics.csv")[8]["top_words"].split("; ")[:3]) == {"A♭", "C", "E♭"}
     assert [row["bar"] for row in run.table("bar_keys.csv")] == list("1234") * 3
