@@ -111,7 +111,7 @@ def _split(counts: sparse.csr_array, groups: Any, seed: int) -> list[sparse.csr_
 
 def _feasible(k_values: Iterable[int] | None, train: sparse.csr_array) -> tuple[list[int], list[int]]:
     """The values to try, and those that were asked for but cannot be fitted."""
-    pieces, words = np.count_nonzero(np.diff(train.indptr)), np.count_nonzero(train.sum(axis=0))
+    pieces, words = (int(np.count_nonzero(train.sum(axis=axis))) for axis in (1, 0))
     asked = DEFAULT_K_VALUES if k_values is None else sorted({int(k) for k in k_values})
     most = min(pieces, words, max(3, pieces // _PIECES_PER_TOPIC) if k_values is None else pieces)
     if asked[0] > most:

@@ -20,7 +20,7 @@ class InputLayer(Function):
         return embedding_bag(words, table.detach(), batch.starts, mode="sum", per_sample_weights=inputs)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         batch = context.batch
         all_words = torch.arange(context.words, dtype=batch.words.dtype, device=gradient.device)
         starts = torch.searchsorted(batch.words, all_words).to(batch.pieces.dtype)
@@ -45,7 +45,7 @@ class SoftmaxLikelihood(Function):
         return batch.log_likelihoods(probabilities)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         theta, logits, excess, lengths = context.saved_tensors
         scale = -gradient * lengths
         return (logits @ excess.T * scale).T, (theta.T * scale) @ excess, None

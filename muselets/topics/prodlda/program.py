@@ -12,6 +12,7 @@ from torch import Generator, Tensor, nn
 from torch.distributions import kl_divergence
 
 from .batches import Batch
+from .networks import Encoder, MixtureDecoder, ProductDecoder
 
 _one_trace_at_a_time = threading.Lock()  # Pyro keeps its effect handlers on one stack for all threads
 
@@ -26,7 +27,7 @@ class Program(nn.Module):
     prior_mean: Tensor
     prior_scale: Tensor
 
-    def __init__(self, encoder: nn.Module, decoder: nn.Module, alpha: Tensor) -> None:
+    def __init__(self, encoder: Encoder, decoder: ProductDecoder | MixtureDecoder, alpha: Tensor) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         mean, variance = logistic_normal_prior(alpha)
@@ -41,7 +42,8 @@ class Program(nn.Module):
 
     def guide(self, batch: Batch, generator: Generator) -> None:
         with pyro.plate("pieces", len(batch.lengths), device=batch.lengths.device):
-            pyro.sample("log_theta", _SeededNormal(*self.encoder(batch, generator), generator).to_event(1))
+            mean, scale = self.encoder(batch, generator)
+            pyro.sample("log_theta", _SeededNormal(mean, scale, generator).to_event(1))
 
     def forward(self, batch: Batch, generator: Generator) -> Tensor:
         """Minus the evidence lower bound, per piece.
