@@ -1,7 +1,7 @@
 defaults:
   - common
   - _self_
+  - classifier: null # null is the checkpoint's best; only the name is used
 
 checkpoint: null
-classifier: null # null is the checkpoint's best
 passages: 3 # to show for the winner and for the runner-up; 0 skips the evidence

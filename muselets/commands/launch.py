@@ -149,4 +149,7 @@ def _known_keys(command: str, overrides: list[str]) -> list[str]:
             config = hydra.compose(command, groups)
         except HydraException:  # one of the groups is itself the unknown setting
             config = hydra.compose(command)
-    return [*keys(OmegaConf.to_container(config), ""), *["experiment"] * (command == "train")]
+    return [
+        *keys(OmegaConf.to_container(config), ""),
+        *{"train": ["experiment"], "predict": ["classifier"]}.get(command, []),
+    ]

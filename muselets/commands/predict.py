@@ -34,8 +34,9 @@ def execute(run: Run) -> None:
     check_whole("passages", settings["passages"], 0)
     wants_gpu(settings["trainer"]["accelerator"], work=0)
     model = load(settings["checkpoint"], settings["trainer"]["accelerator"])
-    labels_pieces = bool(model.classifiers_ or settings["classifier"] or model.topics is None)
-    classifier = model.classifier_name(settings["classifier"]) if labels_pieces else None
+    asked = settings.get("classifier", {}).get("name")
+    labels_pieces = bool(model.classifiers_ or asked or model.topics is None)
+    classifier = model.classifier_name(asked) if labels_pieces else None
 
     corpus = run.read_corpus(listed_only=False)
     encoded = model.encode(corpus.pieces)
