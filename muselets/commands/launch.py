@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import importlib
 import math
 import os
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import hydra
@@ -75,12 +77,25 @@ def _run_job(command: str, config: DictConfig) -> float | None:
             share_of_machine(job.launcher, folder.parent, job.job.num) if is_sweep else nullcontext(),
             Run(command, settings, folder, overrides, job.job.num if is_sweep else None) as run,
         ):
-            return importlib.import_module(f"muselets.commands.{command}").execute(run)
+            return _command_module(command).execute(run)
     except (*EXPECTED, OmegaConfBaseException) as error:
         if not is_sweep:
             sys.exit(f"Error: {one_line(error)}")  # Hydra would add lines of its own to an exception
         record_failure(folder, one_line(error))
         return math.inf
+
+
+def _command_module(command: str) -> ModuleType:
+    """Libraries make a million lasting objects as they load. Not collecting among them saves a second."""
+    name = f"muselets.commands.{command}"
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:

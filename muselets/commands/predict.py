@@ -38,7 +38,7 @@ def execute(run: Run) -> None:
     labels_pieces = bool(model.classifiers_ or asked or model.topics is None)
     classifier = model.classifier_name(asked) if labels_pieces else None
 
-    corpus = run.read_corpus(listed_only=False)
+    corpus = run.read_corpus()
     encoded = model.encode(corpus.pieces)
     predictions = model.predictions(encoded, classifier) if classifier else None
     metrics: dict[str, Any] = {"corpus": run.write_corpus_tables(corpus), "classifier": classifier}

@@ -1,9 +1,10 @@
 """One job of a command: its settings, its terminal, and its folder."""
 
 import json
+import threading
 import time
 from collections.abc import Iterable, Sequence
-from functools import partial
+from concurrent.futures import CancelledError, Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,8 @@ from muselets.errors import MuseletsError
 
 if TYPE_CHECKING:
     from muselets.corpus import Corpus
+
+_SECONDS_TO_STOP_READING = 1.0
 
 
 class Run:
@@ -36,6 +39,8 @@ class Run:
         self.job = job  # its number in a sweep
         self.terminal = Terminal()
         self._started = time.monotonic()
+        self._reading: Future[Corpus] = Future()
+        self._has_ended = False
 
     def __enter__(self) -> Self:
         check_whole("seed", self.settings["seed"], 0, 2**32 - 1)
@@ -45,9 +50,14 @@ class Run:
             self.terminal.say(f"Job {self.job}: {' '.join(self.overrides)}")
         if self.command != "train" and self.settings["data"]["test_path"]:
             self.terminal.say("data.test_path is used by train only.", is_warning=True)
+        if self.command != "search":  # which has an index instead
+            self._start_reading()
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._has_ended = True
+        if self.command != "search":
+            wait([self._reading], timeout=_SECONDS_TO_STOP_READING)
         self.terminal.end_progress()
 
     def _check_inputs_exist(self) -> None:
@@ -57,19 +67,34 @@ class Run:
             if (path := inputs.get(name)) is not None and not exists(str(path)):
                 raise MuseletsError(f"{name}: there is no file or folder '{path}'")
 
-    def read_corpus(self, *, listed_only: bool = True) -> "Corpus":
-        """The corpus that the `data` settings name. A fit takes only the files that a label table lists."""
+    def read_corpus(self) -> "Corpus":
+        """The corpus that the `data` settings name."""
+        return self._reading.result()
+
+    def _start_reading(self) -> None:
+        """Scores are read by other processes while this one spends seconds on loading its libraries."""
         from muselets.corpus import load_corpus
 
-        data = self.settings["data"]
-        return load_corpus(
-            data["path"],
-            labels=data["labels"],
-            classes=data["classes"],
-            listed_only=listed_only,
-            cache_dir=self.settings["cache_dir"],
-            on_progress=partial(self.terminal.progress, "Reading scores"),
-        )
+        def progress(done: int, total: int) -> None:
+            if self._has_ended:
+                raise CancelledError
+            self.terminal.progress("Reading scores", done, total)
+
+        def read() -> None:
+            data, is_fit = self.settings["data"], self.command != "predict"
+            options = {
+                "labels": data["labels"],
+                "classes": data["classes"],
+                "cache_dir": self.settings["cache_dir"],
+            }
+            try:
+                self._reading.set_result(
+                    load_corpus(data["path"], listed_only=is_fit, on_progress=progress, **options)
+                )
+            except BaseException as error:
+                self._reading.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
 
     def path(self, name: str) -> Path:
         """Where to write a new file of this run."""

@@ -48,7 +48,9 @@ def baseline_scores(
     def features(sample: Sample) -> object:
         return sample.sizes if name == "length" else sample.encoded.weights
 
-    learner = (KNN if name == "length" else Ridge)(seed=seed, accelerator=accelerator)
+    learner = (KNN() if name == "length" else Ridge(penalties=[1.0])).set_params(
+        seed=seed, accelerator=accelerator
+    )
     fitted = learner.fit_each([(features(train), truth, groups) for train, truth, groups, _ in trials])
     return [
         for_all_classes(each.class_scores(features(trial[-1])), each.classes_, classes)
