@@ -49,6 +49,14 @@ def test_a_resumed_fit_ends_at_the_uninterrupted_result(inference, at_round, tmp
     assert_resumes(model(inference=inference), tmp_path / "fit.ckpt", at_round)
 
 
+@pytest.mark.parametrize("inference", ["vem", "online"])
+@pytest.mark.parametrize("at_round", [1, 2])
+def test_so_does_a_fit_that_started_on_a_sample(inference, at_round, tmp_path, monkeypatch):
+    monkeypatch.setattr("muselets.topics.lda.start.MEMORY_BUDGET", 200_000)
+    interrupt(model(inference=inference), tmp_path / "fit.ckpt", at_round)
+    assert_resumes(model(inference=inference), tmp_path / "fit.ckpt", at_round)
+
+
 def test_a_killed_fit_resumes(tmp_path):
     script = """if True:
         import pickle, sys, time

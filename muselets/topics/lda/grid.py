@@ -13,7 +13,7 @@ from .workers import Workers
 
 _MOST_PARTS = 16
 _WORK_PER_CELL = 150_000  # multiply-adds
-_ENTRIES_PER_STRETCH = 12  # a piece's entries in one cell; with fewer, the cost per piece dominates
+_ENTRIES_PER_STRETCH = 24  # a piece's entries in one cell; with fewer, the cost per piece dominates
 
 
 def word_cuts(counts: sparse.csr_array, parts: int, weights: np.ndarray | None = None) -> np.ndarray:

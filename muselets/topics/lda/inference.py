@@ -49,6 +49,7 @@ class Inference(LightningModule):
 
     def training_step(self, pieces: Pieces) -> None:
         self.trace.append(float(self.round(pieces)))
+        self.estimate.is_from_sample = False
         self.figures = {self.figure: self.trace[-1]}
         self.trainer.should_stop = self.trainer.strategy.reduce_boolean_decision(self.has_converged())
 
@@ -66,5 +67,6 @@ class Inference(LightningModule):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.trace, self.estimate.eta = state["trace"], state["eta"]
+        self.estimate.is_from_sample &= not self.trace
         for name, array in self.arrays().items():
             torch.as_tensor(array).copy_(state["arrays"][name])

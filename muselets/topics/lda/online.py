@@ -47,7 +47,7 @@ class Online(Inference):
 
     def _step(self, counts: sparse.csr_array, workers: Workers) -> np.ndarray:
         estimate, alpha, lengths = self.estimate, self.estimate.alpha, piece_lengths(counts)
-        weights = word_weights(estimate.word_topics, estimate.k, estimate.eta, workers)
+        weights = word_weights(estimate.word_topics, estimate.k, estimate.smoothing, workers)
         piece_topics = even_topics(lengths, estimate.k)
         found = CpuEStep(counts, workers)(piece_topics, weights, alpha, COLD_STEPS)
         terms = piece_terms(piece_topics, lengths, found, alpha, workers)

@@ -60,6 +60,7 @@ def start_from_sample(
     """Start on as many random pieces as fit the budget. Returns the expected counts of those pieces."""
     most_entries = MEMORY_BUDGET // (4 * _with_spares(estimate.k))
     if counts.nnz > most_entries:
+        estimate.is_from_sample = True
         order = rng.permutation(counts.shape[0])
         entries = np.diff(counts.indptr)[order].cumsum()
         counts = counts[np.sort(order[: np.searchsorted(entries, most_entries) + 1])]

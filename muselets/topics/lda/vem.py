@@ -35,8 +35,7 @@ class Vem(Inference):
     ) -> None:
         super().__init__(estimate, settings)
         self.piece_topics = start_from_sample(counts, estimate, self.random(), device)
-        self.starts_cold = len(self.piece_topics) < counts.shape[0]
-        if self.starts_cold:
+        if estimate.is_from_sample:
             self.piece_topics = even_topics(piece_lengths(counts), estimate.k)
 
     def on_fit_start(self) -> None:
@@ -61,8 +60,8 @@ class Vem(Inference):
 
     def round(self, pieces: Pieces) -> float:
         estimate, alpha = self.estimate, self.estimate.alpha
-        steps = COLD_STEPS if self.starts_cold and not self.trace else _WARM_STEPS
-        weights = word_weights(estimate.word_topics, estimate.k, estimate.eta, self.workers)
+        steps = COLD_STEPS if estimate.is_from_sample else _WARM_STEPS
+        weights = word_weights(estimate.word_topics, estimate.k, estimate.smoothing, self.workers)
         pulls, terms = table(len(weights), estimate.k), np.zeros(2 + estimate.k)
         for rows, estep in zip(self.batch_rows, self.esteps, strict=True):
             found = estep(self.piece_topics[rows], weights, alpha, steps)
