@@ -1,4 +1,4 @@
-"""Checkpoints that a release wrote must open, and predict the same, in every later one. Never regenerate them.
+"""Checkpoints that a release wrote must open and predict the same in every later one. Never remake them.
 
 Each was trained on `write_styles(folder, pieces=4)`, and `expected.json` has its results on three new tunes.
 """
