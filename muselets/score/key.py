@@ -1,5 +1,6 @@
 """A piece's key, estimated from its notes alone by correlating their durations with key profiles."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -72,10 +73,19 @@ def estimate_key(notes: Notes, profiles: np.ndarray = SIMPLE_WEIGHTS) -> Key:
     """The key whose profile correlates best. With KRUMHANSL_KESSLER this is Krumhansl-Schmuckler."""
     if not len(notes):
         return Key(0, False)
-    centred = profiles - profiles.mean(axis=1, keepdims=True)
-    keys = all_keys(centred / np.linalg.norm(centred, axis=1, keepdims=True))
-    fit = keys @ pitch_class_durations(notes)
-    best = np.flatnonzero(fit >= fit.max() - 1e-9 * abs(fit.max()))
+    fit = _centred_keys(tuple(profiles.ravel().tolist())) @ pitch_class_durations(notes)
+    highest = fit.max()
+    best = (fit >= highest - 1e-9 * abs(highest)).nonzero()[0]
+    if len(best) == 1:
+        return Key.numbered(best[0])
     # Break ties from the last note, not from C, so that a transposed piece gets the transposed key.
     last = semitones(notes.pitch[np.argmax(np.where(notes.grace | notes.unpitched, -1, notes.onset))])
     return Key.numbered(best[np.argmin((best - last) % 12 + 12 * (best >= 12))])
+
+
+@cache
+def _centred_keys(weights: tuple[float, ...]) -> np.ndarray:
+    """Rows of mean 0 and length 1, whose products with a histogram rank as their correlations do."""
+    profiles = np.reshape(weights, (2, 12))
+    centred = profiles - profiles.mean(axis=1, keepdims=True)
+    return all_keys(centred / np.linalg.norm(centred, axis=1, keepdims=True))

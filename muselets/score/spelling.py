@@ -49,7 +49,7 @@ def _with_octave(pitch: Pitch) -> str:
     return f"{pitch.name}{pitch.octave}"
 
 
-def fifths_of(semitone: np.ndarray, lowest: int) -> np.ndarray:
+def fifths_of(semitone: np.ndarray, lowest: int | np.ndarray) -> np.ndarray:
     return (7 * semitone - lowest) % 12 + lowest
 
 

@@ -1,12 +1,14 @@
 """Pitch-class words (Wu & Fokoué, section 3.1): the set of pitch classes that sound in a bar."""
 
+from functools import cache
+
 import numpy as np
 
 from muselets.score import Bars, Notes, Piece
 from muselets.score.key import estimate_key, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
-from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of
+from muselets.score.spelling import FLATS, PLAIN, SHARPS, Pitch, fifths_of
 from muselets.words.bar_words import BarWords
 from muselets.words.occurrences import Occurrences
 from muselets.words.parts import Parts, chosen_notes
@@ -14,6 +16,7 @@ from muselets.words.parts import Parts, chosen_notes
 # A played note may cross a barline by this many quarter notes and not count on the far side.
 _PLAYED_OVERHANG = 0.1
 _BITS = 1 << np.arange(11, -1, -1)  # C first, as the paper prints them
+_WINDOWS = np.array(sorted(range(FLATS, SHARPS + 1), key=lambda lowest: abs(lowest - PLAIN)))
 
 
 class PitchClassWords(BarWords):
@@ -46,16 +49,21 @@ class PitchClassWords(BarWords):
         return self._one_per_bar(piece, notes, (present @ _BITS)[:, None])
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
-        classes = np.flatnonzero(symbols[0] & _BITS)
-        # Name the set as compactly as the line of fifths allows: F A♭ C, but E G♯ B.
-        windows = sorted(range(FLATS, SHARPS + 1), key=lambda lowest: abs(lowest + 3))
-        lowest = min(windows, key=lambda low: np.ptp(fifths_of(classes, low)) if len(classes) else 0)
-        return Phrase(
-            (Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes.tolist())),), has_rhythm=False
-        )
+        return _chord(int(symbols[0]))
 
     def spell(self, view: int, symbols: np.ndarray) -> str:
         return " ".join(pitch.name for pitch in self.decode(view, symbols).events[0].pitches) or "rest"
+
+
+@cache
+def _chord(bits: int) -> Phrase:
+    classes = np.flatnonzero(bits & _BITS)
+    # Name the set as compactly as the line of fifths allows: F A♭ C, but E G♯ B.
+    spreads = np.ptp(fifths_of(classes, _WINDOWS[:, None]), axis=1) if bits else np.zeros(1)
+    lowest = int(_WINDOWS[spreads.argmin()])
+    return Phrase(
+        (Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes.tolist())),), has_rhythm=False
+    )
 
 
 def sounding_in_bars(notes: Notes, bars: Bars, pitch_class: np.ndarray) -> np.ndarray:
