@@ -9,17 +9,15 @@ CORPORA_DIR holds the folders kern19, piano5, quartets, jazz, lieder, genres and
 
 import argparse
 import csv
-import json
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import muselets
+from benchmarks import measure
+from benchmarks.measure import print_row
 from muselets.evaluation.folds import CrossValidation
 
-TRAIN = Path(__file__).parents[1] / "train.py"
 STUDIES = ("quartets", "jazz", "piano5", "genres_alt", "lieder6", "kern19", "kern19_by_file")
 COMPARED = ("quartets", "jazz", "piano5", "lieder6")
 WORDS = (
@@ -52,18 +50,12 @@ def data_settings(study: str, root: Path) -> list[str]:
 
 def train(settings: list[str]) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(TRAIN), "report=false", "output_dir=run"]
-        subprocess.run([*command, *settings], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        return json.loads(Path(folder, "run", "metrics.json").read_text(encoding="utf-8"))
+        return measure.muselets(Path(folder), "train", "report=false", *settings).metrics
 
 
 def with_interval(scores: dict, name: str) -> str:
     low, high = scores[f"{name}_interval"]
     return f"{100 * scores[name]:.1f} ({100 * low:.1f}–{100 * high:.1f})"
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def recipe_table(root: Path, studies: list[str], repeats: int) -> None:

@@ -119,10 +119,11 @@ def _findings(predictions: Predictions | None, classifier: str | None) -> list[F
             Finding("This checkpoint has no classifier, so predictions.csv holds topic mixtures only.", True)
         ]
     tally = Counter(predictions.labels.tolist()).most_common()
+    answers = listed(f"{label} ({count:,})" for label, count in tally)
+    if len(predictions.labels) == 1:
+        answers = f"{predictions.labels[0]}, with a confidence of {predictions.confidence[0]:.0%}"
     findings = [
-        Finding(
-            f"The {classifier} classifier answers {listed(f'{label} ({count:,})' for label, count in tally)}."
-        ),
+        Finding(f"The {classifier} classifier answers {answers}."),
         Finding(
             f"It must choose among the {len(predictions.classes)} labels that it was trained on, "
             "even for music that is none of them."

@@ -21,8 +21,15 @@ def show_study(terminal: Terminal, study: Study, grid: ProfileGrid | None) -> No
         title += f" (the largest {_TOPICS_SHOWN}; all are in topics.csv)" * (
             len(study.topics) > _TOPICS_SHOWN
         )
-        rows = (_topic_row(topic, study.corpus) for topic in study.topics[:_TOPICS_SHOWN])
-        terminal.table(title, ["topic", "share", "top words", "typical pieces", "tracks"], rows, spaced=True)
+        # Of several kinds of word, the likeliest are the same few rhythms in every topic.
+        is_mixed = len(study.model.words.views) > 1 and not study.encoded.encoder.reads_notes
+        rows = (_topic_row(topic, study.corpus, is_mixed) for topic in study.topics[:_TOPICS_SHOWN])
+        terminal.table(
+            title,
+            ["topic", "share", "distinctive words" if is_mixed else "top words", "typical pieces", "tracks"],
+            rows,
+            spaced=True,
+        )
     if study.validation:
         _show_scores(terminal, study, study.validation)
     if grid:
@@ -30,7 +37,8 @@ def show_study(terminal: Terminal, study: Study, grid: ProfileGrid | None) -> No
         terminal.table("Accuracy by n and profile size", ["n", *map(str, grid.sizes)], cells)
 
 
-def _topic_row(topic: TopicSummary, corpus: Corpus) -> list[str]:
+def _topic_row(topic: TopicSummary, corpus: Corpus, distinctive: bool) -> list[str]:
+    words = topic.distinctive if distinctive else topic.probable
     titles = (" ".join(corpus.titles[row].split()) for row in topic.typical[:_LINES_PER_TOPIC])
     tracked = {
         "label": f"label: {topic.label}",
@@ -40,7 +48,7 @@ def _topic_row(topic: TopicSummary, corpus: Corpus) -> list[str]:
     return [
         topic.name.removeprefix("Topic "),
         f"{topic.share:.0%}",
-        "\n".join(word.name for word in topic.probable[:_LINES_PER_TOPIC]),
+        "\n".join(word.name for word in words[:_LINES_PER_TOPIC]),
         "\n".join(
             title[: _TITLE_LENGTH - 1] + "…" if len(title) > _TITLE_LENGTH else title for title in titles
         ),

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from os import PathLike
@@ -167,6 +168,7 @@ def _why_empty(plan: _Plan) -> str:
 def _corpus(members: list[_Member], store: Store, plan: _Plan) -> Corpus:
     summaries = [member.summary for member in members]
     labels = [member.label for member in members]
+    per_file = Counter(member.path for member in members)
     pieces = Pieces(store, [(member.start, member.summary.size) for member in members])
     copies = find_copies([(summary.pitches, summary.rhythm) for summary in summaries], pieces)
     notices = plan.notices + lookalike_labels(labels) + _duplicate_notices(members, copies)
@@ -175,7 +177,7 @@ def _corpus(members: list[_Member], store: Store, plan: _Plan) -> Corpus:
         pieces=pieces,
         paths=[member.path for member in members],
         tunes=[summary.tune for summary in summaries],
-        titles=[_title(member, is_demo=plan.root is None) for member in members],
+        titles=[_title(member, per_file[member.path] == 1) for member in members],
         labels=labels,
         groups=join_groups(copies, ([row.group for row in member.rows if row.group] for member in members)),
         copies=copies,
@@ -187,9 +189,10 @@ def _corpus(members: list[_Member], store: Store, plan: _Plan) -> Corpus:
     )
 
 
-def _title(member: _Member, is_demo: bool) -> str:
-    own = "" if is_demo else member.summary.title  # the chorales' own titles are their file names
-    return own or next((row.title for row in member.rows if row.title), "") or Path(member.path).stem
+def _title(member: _Member, is_alone: bool) -> str:
+    """The label table's, unless its row stands for a whole tune book; else the piece's own, or its file's."""
+    listed = (row.title for row in member.rows if row.title and (row.tune or is_alone))
+    return next(listed, "") or member.summary.title or Path(member.path).stem
 
 
 def _duplicate_notices(members: list[_Member], copies: np.ndarray) -> list[Notice]:

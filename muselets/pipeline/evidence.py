@@ -69,10 +69,13 @@ def explain(model: MusicModel, piece: Piece, classifier: str | None = None, pass
 
     places, place = np.unique(np.c_[found.part, found.bar], axis=0, return_inverse=True)
     contributions = np.bincount(place, values, len(places))
+    bar_totals = np.bincount(places[:, 1], contributions)[places[:, 1]]
     margin = float(chosen.class_scores(features)[0] @ direction)
 
     def strongest(label: str, sign: int) -> list[Passage]:
         support = np.maximum(sign * contributions, 0)
+        # Bars whose parts together speak for the other label come last, or one bar would top both lists.
+        order = np.lexsort((-support, sign * bar_totals <= 0))
         return [
             _passage(
                 model,
@@ -82,8 +85,7 @@ def explain(model: MusicModel, piece: Piece, classifier: str | None = None, pass
                 found[place == at],
                 sign * values[place == at],
             )
-            for at in np.argsort(-support, kind="stable")[:passages]
-            if support[at] > 0
+            for at in order[support[order] > 0][:passages]
         ]
 
     winner, runner_up = str(predictions.labels[0]), str(predictions.runners_up[0])

@@ -18,7 +18,7 @@ _WORDS = {
 def explain_words(words: Tokeniser) -> str:
     sentences = [_WORDS.get(type(words).__name__, "")]
     if words.relative:
-        sentences.append("The notes shown are one example of it.")
+        sentences.append("A word shown by itself is one example of its pattern.")
     if getattr(words, "transpose", False):
         sentences.append("Words are given in C major or A minor, to which every piece was moved.")
     return " ".join(filter(None, sentences))

@@ -39,7 +39,9 @@ def shard_rows(rank: int, processes: int) -> slice:
 
 def torch_csr(starts: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, width: int) -> torch.Tensor:
     """A sparse CSR tensor on the device of its parts, without the checks that would stall a GPU."""
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    warnings.filterwarnings(
+        "ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly)"
+    )
     shape = len(starts) - 1, width
     return torch.sparse_csr_tensor(
         starts, columns, values, shape, device=values.device, check_invariants=False

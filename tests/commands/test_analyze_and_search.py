@@ -8,7 +8,7 @@ from tests.corpora import write_tune
 def test_the_exported_matrix_and_bars_agree(muselets_cli, styles_folder):
     run = muselets_cli("analyze", f"data.path={styles_folder}", "words=ngram", "words.n=2")
     counts, names = (
-        mmread(run.folder / "counts.mtx").toarray(),
+        mmread(run.folder / "counts.mtx", spmatrix=False).toarray(),
         [row["word"] for row in run.table("vocabulary.csv")],
     )
     by_piece = {row["path"]: Counter() for row in run.table("documents.csv")}

@@ -12,7 +12,7 @@ def test_columns(folder, write, load):
     write("a.abc", "X:5\nT:Own title\nM:4/4\nL:1/4\nK:G\nGBdB|AFDF|G4|\n")
     write("b.abc")
     write("c.abc")
-    write("labels.csv", "path,label,group,title\na.abc,x,,Listed\nb.abc,y,g,Listed\nc.abc,y,g,\n")
+    write("labels.csv", "path,label,group,title\na.abc,x,,\nb.abc,y,g,Listed\nc.abc,y,g,\n")
     progress = []
     corpus = load(on_progress=lambda *counts: progress.append(counts))
     assert progress == [(0, 3), (1, 3), (2, 3), (3, 3)]
@@ -68,3 +68,11 @@ def test_demo(load):
     row = demo.paths.index("essenFolksong/erk20.abc") + 1
     in_book = {piece.tune: piece for piece in read(demo_folder() / demo.paths[row])}[demo.tunes[row]]
     assert demo.pieces[row].notes.pitch.tolist() == in_book.notes.pitch.tolist()
+
+
+def test_a_listed_title_wins_unless_its_row_stands_for_a_tune_book(tmp_path):
+    tune = "X:{0}\nT:Own {0}\nK:C\nCDE{0}|\n\n"
+    (tmp_path / "book.abc").write_text(tune.format(1) + tune.format(2))
+    (tmp_path / "one.abc").write_text(tune.format(3))
+    (tmp_path / "labels.csv").write_text("path,label,title\nbook.abc,x,Book\none.abc,x,Listed\n")
+    assert load_corpus(tmp_path).titles == ["Own 1", "Own 2", "Listed"]

@@ -3,6 +3,7 @@
 Built here and not by `assemble`, whose general steps would take longer than all the rest for a short tune.
 """
 
+import re
 from operator import itemgetter
 
 import numpy as np
@@ -14,6 +15,10 @@ from muselets.score.piece import UNSPELLED
 from muselets.score.time import TICKS_PER_QUARTER, snapped
 
 _BAR_NUMBERS = tuple(map(str, range(1, 1025)))
+# What sequencers call a first track that the user has not named.
+_PLACEHOLDER = re.compile(
+    r"(?i)(control|conductor|tempo|untitled|sequence|staff|piano|midi)?( ?track)?[ -]*\d{0,2}"
+)
 _FINE = 32  # parts of a tick, in which even a bar of 128th notes is whole
 
 
@@ -49,6 +54,7 @@ def make_piece(tracks: list[Track], names: list[str], division: int, warnings: l
     )
     # The first track's name is the piece's, unless that track is one instrument among several.
     title = names[0] if len(tracks) == 1 or not tracks[0].channels else ""
+    title = "" if _PLACEHOLDER.fullmatch(title) else title
     return Piece(notes, bars, parts, title, tune, tuple(warnings))
 
 
