@@ -2,13 +2,20 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+# A small process in between, since a child's peak memory starts from its parent's.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 class Measured(NamedTuple):
@@ -22,16 +29,12 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 
 def python(*arguments: str, folder: Path | None = None) -> Measured:
-    with tempfile.TemporaryFile("w+") as screen:
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=screen, stderr=screen)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            screen.seek(0)
-            sys.exit(f"{' '.join(arguments)} failed:\n{screen.read()[-2000:]}")
-    return Measured(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), {})
+    command = [sys.executable, "-S", "-c", _STOPWATCH, sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
+    seconds, peak = map(float, done.stdout.split())
+    return Measured(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), {})
 
 
 def muselets(scratch: Path, command: str, *settings: str) -> Measured:

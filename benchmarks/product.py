@@ -2,7 +2,7 @@
 
     python -m benchmarks.product [--inputs small large]
 
-The inputs come with music21, and nothing was tuned on them: 120 pieces of its Monteverdi, trecento, O'Neill's
+The inputs come with music21, and nothing was tuned on them: a sample of its Monteverdi, trecento, O'Neill's
 and Palestrina sets, and all of those sets. Command times include start-up, and peak memory is that of the
 largest process. `train` runs 10 folds once. API times are for one fit, once the libraries have loaded.
 """

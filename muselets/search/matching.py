@@ -5,6 +5,7 @@ and differences wrap around, which lets NumPy scan millions of notes in a millis
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ _NOTES_PER_WRONG_NOTE = 5
 _MAX_WRONG_NOTES = 3
 _SHORTEST_FOR_NEAR = 4
 _SHORTEST_FOR_GAPS = 5
+_OPENING = 3  # notes compared along the whole tape; the rest only where those fit
 
 
 class Alignment(NamedTuple):
@@ -32,42 +34,66 @@ def wrong_notes_allowed(notes: int) -> int:
 
 def alignments(tape: np.ndarray, query: np.ndarray, near: bool) -> Iterator[Alignment]:
     """Every place where the query fits. Places that run past the end of a line are the caller's to drop."""
-    size, every = len(query), np.arange(len(query))
+    size, every, scan = len(query), np.arange(len(query)), _Scan(tape)
     allowed = wrong_notes_allowed(size) * near
-    starts, wrong = _with_wrong_notes(tape, query, allowed)
+    starts, wrong = scan.with_wrong_notes(query, allowed)
     for count in range(allowed + 1):
         yield Alignment(KINDS[count > 0], every, every, starts[wrong == count], count)
     if not near or size < _SHORTEST_FOR_GAPS:
         return
-    openings: dict[bytes, np.ndarray] = {}
     gaps = [("extra note", every, every + (every >= at)) for at in range(1, size)]
     gaps += [("missing note", np.delete(every, at), every[:-1]) for at in range(1, size - 1)]
     for kind, notes, offsets in gaps:
-        pitches = query[notes]
-        opening = pitches[:3].tobytes() + offsets[:3].tobytes()  # most gaps come later, and share it
-        if opening not in openings:
-            openings[opening] = np.flatnonzero(_misses(tape, pitches[:3], offsets[:3], 0) == 0)
-        starts = openings[opening][openings[opening] < len(tape) - offsets[-1]]
-        for offset, interval in zip(offsets[3:], (pitches - pitches[0])[3:], strict=True):
-            starts = starts[tape[starts + offset] - tape[starts] == interval]
-        yield Alignment(kind, notes, offsets, starts, 1)
+        yield Alignment(kind, notes, offsets, scan.exact(query[notes], offsets), 1)
 
 
-def _with_wrong_notes(tape: np.ndarray, query: np.ndarray, allowed: int) -> tuple[np.ndarray, np.ndarray]:
-    # One of the first `allowed` + 1 notes must be right, and fixes the key.
-    fewest = _misses(tape, query, np.arange(len(query)), 0)
-    for anchor in range(1, allowed + 1):
-        np.minimum(fewest, _misses(tape, query, np.arange(len(query)), anchor), out=fewest)
-    starts = np.flatnonzero(fewest <= allowed)
-    return starts, fewest[starts]
+class _Scan:
+    """One query's passes over the tape. Patterns that open alike share the work."""
+
+    def __init__(self, tape: np.ndarray) -> None:
+        self._tape = tape
+        self._found: dict[bytes, np.ndarray] = {}
+
+    def exact(self, pitches: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The starts after which, in some key, each pitch lies at its offset."""
+        tape, intervals = self._tape, pitches - pitches[0]
+        if (pattern := intervals.tobytes() + offsets.tobytes()) not in self._found:
+            if len(pitches) <= _OPENING:
+                starts = np.flatnonzero(_misses(self._everywhere(offsets), pitches, 0) == 0)
+            else:
+                starts = self.exact(pitches[:-1], offsets[:-1])
+                starts = starts[: np.searchsorted(starts, len(tape) - offsets[-1])]
+                starts = starts[tape[offsets[-1] :].take(starts) - tape.take(starts) == intervals[-1]]
+            self._found[pattern] = starts
+        return self._found[pattern]
+
+    def with_wrong_notes(self, query: np.ndarray, allowed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The starts with at most `allowed` wrong notes, and how many each has."""
+        every = np.arange(len(query))
+        # Of `allowed` + 1 stretches, one must be wholly right. Short ones are too common to help.
+        stretches = np.array_split(every, allowed + 1)
+        if len(stretches[-1]) < _OPENING:
+            starts, columns = None, self._everywhere(every)
+        else:
+            found = np.concatenate([self.exact(query[each], each - each[0]) - each[0] for each in stretches])
+            found = np.sort(found[(found >= 0) & (found + len(query) <= len(self._tape))])
+            starts = found[np.diff(found, prepend=-1) > 0]
+            columns = [self._tape[offset:].take(starts) for offset in every]
+        # Likewise one of the first `allowed` + 1 notes is right, and fixes the key.
+        fewest = reduce(np.minimum, (_misses(columns, query, anchor) for anchor in range(allowed + 1)))
+        kept = np.flatnonzero(fewest <= allowed)
+        return kept if starts is None else starts[kept], fewest[kept]
+
+    def _everywhere(self, offsets: np.ndarray) -> list[np.ndarray]:
+        places = max(len(self._tape) - int(offsets[-1]), 0)
+        return [self._tape[offset:][:places] for offset in offsets]
 
 
-def _misses(tape: np.ndarray, pitches: np.ndarray, offsets: np.ndarray, anchor: int) -> np.ndarray:
+def _misses(columns: list[np.ndarray], pitches: np.ndarray, anchor: int) -> np.ndarray:
     """For each start, how many notes are wrong in the key that makes the `anchor` note right."""
-    places = max(len(tape) - int(offsets[-1]), 0)
-    shift = tape[offsets[anchor] :][:places] - pitches[anchor]
-    misses, expected = np.zeros(places, np.uint8), np.empty(places, np.uint8)
-    for offset, pitch in zip(np.delete(offsets, anchor), np.delete(pitches, anchor), strict=True):
-        np.add(shift, pitch, out=expected)
-        misses += np.not_equal(tape[offset:][:places], expected, out=expected.view(bool)).view(np.uint8)
+    misses, expected = np.zeros((2, len(columns[anchor])), np.uint8)
+    for note, (column, interval) in enumerate(zip(columns, pitches - pitches[anchor], strict=True)):
+        if note != anchor:
+            np.add(columns[anchor], interval, out=expected)
+            misses += np.not_equal(column, expected, out=expected.view(bool)).view(np.uint8)
     return misses

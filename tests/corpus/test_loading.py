@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from muselets import MuseletsError, read
+from muselets.corpus import load_corpus
 from muselets.corpus.demo import demo_folder
 from muselets.score.key import Key
 

@@ -174,3 +174,10 @@ def test_random_files_agree_with_mido_by_either_way_of_reading_a_track():
             ordinary += 1
             assert (listed(quick), quick.meters) == (listed(read_track(events)), read_track(events).meters)
     assert ordinary > 50
+
+
+@pytest.mark.parametrize(
+    ("written", "title"), [("control track", ""), ("Track 1", ""), ("Piano Man", "Piano Man")]
+)
+def test_a_sequencers_name_for_the_first_track_is_no_title(written, title):
+    assert parse(smf(name(written), C))[0].title == title

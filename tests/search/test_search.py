@@ -49,7 +49,7 @@ def test_a_match_gives_its_notes_as_written(odes):
     assert match.note_rows(odes.corpus.pieces[match.row]).tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 13])
 def test_alignments_agree_with_a_brute_force_scan(seed):
     rng = np.random.default_rng(seed)
     tape = rng.choice(np.array([2, 120, 122, 250], np.uint8), 1500, p=[0.05, 0.45, 0.45, 0.05])
