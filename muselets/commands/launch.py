@@ -23,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from muselets.commands.failure import EXPECTED, one_line
 from muselets.commands.folder import choose_folder
-from muselets.commands.overrides import plain_text, quoted, quoted_override
+from muselets.commands.overrides import checked_override, plain_text, quoted, quoted_override
 from muselets.commands.run import Run
 from muselets.commands.sweep import compare_jobs, record_failure, share_of_machine
 from muselets.errors import MuseletsError
@@ -31,6 +31,8 @@ from muselets.errors import MuseletsError
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configuration inside the package, a checkout beside it.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+# Hydra's own keys for the folder mean the same as ours.
+_OUTPUT_KEY = re.compile(r"\+{0,2}(output_dir|hydra\.run\.dir|hydra\.sweep\.dir)=")
 _FLAGS = {"-m", "--multirun", "--resolve", "--hydra-help"}
 _FLAGS_WITH_VALUE = {
     "-c",
@@ -49,9 +51,9 @@ _FLAGS_WITH_VALUE = {
 def launch(command: str, arguments: list[str]) -> None:
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     flags, overrides = _split(arguments)
-    asked = [plain_text(each.partition("=")[2]) for each in overrides if each.startswith("output_dir=")]
-    folder = choose_folder(asked[-1] if asked else None)
-    overrides = [quoted_override(each, is_sweep) for each in overrides if not each.startswith("output_dir=")]
+    asked = [each.partition("=")[2] for each in overrides if _OUTPUT_KEY.match(each)]
+    folder = choose_folder(plain_text(asked[-1]) if asked else None)
+    overrides = [quoted_override(each, is_sweep) for each in overrides if not _OUTPUT_KEY.match(each)]
 
     def job(config: DictConfig) -> float | None:
         return _run_job(command, config)
@@ -109,7 +111,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
         if argument.startswith("-") or (before in _FLAGS_WITH_VALUE and "=" not in argument):
             flags.append(argument)
         elif "=" in argument or re.match(r"~\w", argument):
-            overrides.append(argument)
+            overrides.append(checked_override(argument))
         else:
             raise MuseletsError(
                 f"'{argument}' is not key=value. Quote a path with spaces: data.path=\"my scores\""

@@ -1,6 +1,6 @@
-"""Quoting paths, labels and queries, which Hydra's grammar would reject or misread.
+"""Checking overrides, and quoting the paths, labels and queries that Hydra would reject or misread.
 
-It rejects `Dvořák`, `(` and `~`, reads `Bach, J.S.` as a sweep, and `2024` as a number.
+Its grammar rejects `Dvořák`, `(` and `~`, reads `Bach, J.S.` as a sweep, and `2024` as a number.
 """
 
 import os
@@ -8,9 +8,24 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from muselets.errors import MuseletsError
+
 INPUT_PATHS = ("data.path", "data.labels", "data.test_path", "checkpoint", "like", "resume")
 _TEXTS = {"output_dir", "cache_dir", "checkpoint_dir", "query"}
+_NEEDED = {"words", "model", "classifier", "checkpoint_dir"}
+_SECTIONS = {"data": "path=scores", "cv": "folds=5", "trainer": "accelerator=gpu", "grid": "n=[2,3]"}
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|$)""")
+
+
+def checked_override(argument: str) -> str:
+    """Refuse what Hydra accepts but no command can use. Sections take no new keys, even with `+`."""
+    name, _, value = argument.partition("=")
+    key = name.lstrip("+~")
+    if (name.startswith("~") and not key.startswith("hydra")) or (key in _NEEDED and value in ("", "null")):
+        raise MuseletsError(f"{key} needs a value; see --help")
+    if key in _SECTIONS and not value.startswith("{") and (key, value) != ("grid", "null"):
+        raise MuseletsError(f"{key} holds several settings: write one such as {key}.{_SECTIONS[key]}")
+    return argument.lstrip("+") if key.startswith(("data.", "cv.", "trainer.")) else argument
 
 
 def quoted_override(argument: str, is_sweep: bool) -> str:

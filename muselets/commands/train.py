@@ -43,13 +43,17 @@ def execute(run: Run) -> float | None:
         run.terminal.say(*finding)
 
     notice = partial(run.terminal.say, is_warning=True)
+    if second is not None and second.skipped:
+        notice(f"Skipped {len(second.skipped):,} in the second corpus. See test_skipped.csv.")
     watcher = Watcher(run.terminal.progress, notice, run.folder / "tensorboard", snapshot)
     with _resumable(watcher, is_own=not settings["resume"]):
         study = run_study(corpus, model, cv=cv, second=second, seed=settings["seed"], watcher=watcher)
         save(study.model, checkpoint)
     grid = None
     if settings["grid"] and study.validation:
-        grid = profile_grid(corpus, model, study.folds, watcher=watcher, **settings["grid"])
+        grid = profile_grid(
+            corpus, model, study.folds, settings["grid"]["n"], settings["grid"]["sizes"], watcher
+        )
 
     metrics = {"corpus": run.write_corpus_tables(corpus)} | study_metrics(study, grid)
     if second is not None:
@@ -89,7 +93,7 @@ def _checked_model(settings: dict[str, Any]) -> MusicModel:
             "Only model=lda and model=prodlda run in several processes: set trainer.devices=1"
         )
     if settings["grid"]:
-        check_grid(model, **settings["grid"])
+        check_grid(model, settings["grid"].get("n"), settings["grid"].get("sizes"))
     return model
 
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
 from muselets.evaluation.cross_validation import Validation, cross_validate
-from muselets.evaluation.folds import CrossValidation, Folds, plan_folds
+from muselets.evaluation.folds import MIN_GROUPS, CrossValidation, Folds, plan_folds
 from muselets.evaluation.second_corpus import SecondCorpus, scorable_rows, score_second_corpus
 from muselets.evaluation.topic_summary import TopicSummary, summarise_topics
 from muselets.evaluation.watcher import Watcher
@@ -69,6 +69,11 @@ def run_study(
     classify = folds.count > 0
     if second is not None and not classify:
         raise MuseletsError("data.test_path needs a classifier, and training pieces with two or more labels")
+    if model.topics is None and not classify:
+        raise MuseletsError(
+            "Without topics there is nothing to fit but classifiers, and they need two or more labels "
+            f"with {min(MIN_GROUPS, cv.folds)} separate works each, from labels.csv or sub-folders"
+        )
     if classify:
         _check_k(model, folds)
     second_rows = None if second is None else scorable_rows(second, corpus, folds.classes)

@@ -120,6 +120,8 @@ def test_one_label_gives_topics_alone(styles):
     study = run_study(styles.take(np.arange(12)), simple())
     assert (study.validation, len(study.topics)) == (None, 3)
     assert "No classifier was fitted" in said(study)
+    with pytest.raises(muselets.MuseletsError, match="nothing to fit"):
+        run_study(study.corpus, simple().set_params(topics=None))
 
 
 def test_labels_that_differ_only_in_length_are_called_out(tmp_path):

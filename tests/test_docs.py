@@ -1,0 +1,77 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import music21
+import pytest
+
+from muselets.commands.main import main
+from tests.corpora import write_styles
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The examples are run on less data and fewer folds than a user would wait for.
+QUICKER = {"train": ["cv.folds=2", "cv.repeats=1"], "select_k": ["k_values=[2,3]"]}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def commands(page):
+    lines = (shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines())
+    calls = (
+        ["muselets", "train", *line[2:]] if line[:2] == ["python", "train.py"] else line for line in lines
+    )
+    # Resuming and several processes have tests of their own.
+    return [
+        call[1:]
+        for call in calls
+        if call[:1] == ["muselets"] and not re.search("resume=|devices=", str(call))
+    ]
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """The files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    write_styles(tmp_path / "scores", pieces=16)
+    write_styles(tmp_path / "new_scores", pieces=2, seed=1)
+    shutil.copy(music21.corpus.getWork("bwv66.6"), "song.mxl")
+    shutil.copy("scores/reel/00.abc", "reels.abc")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run(page, workspace):
+    names = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+    assert names.keys() - {"__builtins__", "muselets"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_run(page, workspace):
+    for number, (command, *arguments) in enumerate(commands(page)):
+        if any("NAME.ckpt" in argument for argument in arguments):
+            if not list(workspace.glob("checkpoints/*.ckpt")):
+                main(["train", "data.path=scores", "report=false", *QUICKER["train"]])
+            newest = max(workspace.glob("checkpoints/*.ckpt"), key=lambda path: path.stat().st_mtime)
+            arguments = [argument.replace("NAME.ckpt", newest.name) for argument in arguments]
+        main([command, "data.path=scores", *arguments, *QUICKER.get(command, []), f"output_dir=run{number}"])
+        assert list(workspace.glob(f"run{number}/**/metrics.json"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_pages_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
