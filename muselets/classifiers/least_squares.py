@@ -14,6 +14,8 @@ from .problem import Features, standardiser
 from .products import as_tensor, inner_products
 
 MAX_GRAM_ROWS = 4000
+_FEW_ROWS = 1000
+_COST_PER_VALUE = 10_000  # measured, for about ten classes
 _CHUNK_VALUES = 1 << 22
 _TOLERANCE = 1e-4
 _MAX_ITERATIONS = 500
@@ -69,7 +71,7 @@ class DenseRegression(nn.Module):
 class SparseRegression(nn.Module):
     """Solves for a coefficient per piece: (K + penalty / s) a + b = y with sum(a) = 0, where K = XX'.
 
-    K is formed only for a few thousand pieces. Past that it is applied as two sparse products.
+    K is formed only where that pays. Otherwise it is applied as two sparse products.
     """
 
     gram: Tensor | None
@@ -80,7 +82,7 @@ class SparseRegression(nn.Module):
     def __init__(self, features: sparse.csr_array, device: torch.device) -> None:
         super().__init__()
         self.features = features
-        if features.shape[0] <= MAX_GRAM_ROWS:
+        if gram_pays(features):
             gram = inner_products(features, features, device)
             self.register_buffer("gram", gram)
             diagonal = gram.diagonal()
@@ -155,6 +157,12 @@ class SparseRegression(nn.Module):
             size, before = (steepest * residual).sum(0), size
             direction = steepest.addcmul_(size / before.clamp(min=1e-300), direction)
         return coefficients
+
+
+def gram_pays(features: sparse.csr_array) -> bool:
+    """Factoring K costs the cube of the pieces, where iterating costs a multiple of the non-zeros."""
+    pieces = features.shape[0]
+    return pieces <= MAX_GRAM_ROWS and (pieces <= _FEW_ROWS or pieces**3 <= _COST_PER_VALUE * features.nnz)
 
 
 def regression(features: Features, device: torch.device) -> DenseRegression | SparseRegression:

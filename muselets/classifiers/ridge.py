@@ -52,7 +52,7 @@ class Ridge(LinearClassifier):
     def _fit(self, problem: Problem) -> None:
         import torch  # here, so that prediction does without it
 
-        from .least_squares import MAX_GRAM_ROWS, left_out_outputs, regression
+        from .least_squares import gram_pays, left_out_outputs, regression
 
         device = solving_device(self.accelerator, problem.work)
         solver = regression(problem.features, device)
@@ -78,7 +78,7 @@ class Ridge(LinearClassifier):
         # The best penalty hardly depends on the number of pieces, but the offsets do.
         if self.calibrate and len(rows) < len(targets):
             rows, groups = problem.tuning_rows(len(targets), self.seed)
-            if problem.is_sparse and len(rows) <= MAX_GRAM_ROWS:
+            if problem.is_sparse and gram_pays(problem.features):
                 outputs = left_out_outputs(solver.gram_of(rows), weights, targets, groups, self.penalty_)
             else:
                 rows = problem._replace(groups=groups).inner_folds(_HELD_OUT_PARTS, self.seed)[0].nonzero()[0]
