@@ -14,6 +14,15 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def gpu():
+    """Makes "cuda" work, on a pretend device if there is no real one, and gives its `Usage`."""
+    from tests.pretend_cuda import watched_gpu
+
+    with watched_gpu() as usage:
+        yield usage
+
+
 @pytest.fixture(scope="session")
 def styles_folder(tmp_path_factory):
     from tests.corpora import write_styles

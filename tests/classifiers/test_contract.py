@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -250,9 +249,8 @@ print(*{"pytorch_lightning", "torchmetrics", "sklearn.ensemble", "sklearn.tree"}
     assert done.stdout == b""
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("kind", [KNN, SVM, PDA, Ridge, PCAMLP])
-def test_a_gpu_agrees_with_the_cpu(kind, data):
+def test_a_gpu_agrees_with_the_cpu(kind, data, gpu):
     features, labels = data(150)
     on_cpu, on_gpu = (
         kind(accelerator=accelerator).fit(features[:90], labels[:90]).predict_proba(features[90:])

@@ -219,8 +219,7 @@ def test_a_round_stays_on_its_device_and_never_waits_for_it():
     assert module.round().is_meta and module.profiles.is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu(model):
+def test_cuda_agrees_with_the_cpu(model, gpu):
     on_gpu = KeyLDA(accelerator="gpu").fit(planted()[0])
     assert on_gpu.device_ == "cuda"
     np.testing.assert_allclose(on_gpu.profiles_, model.profiles_, atol=5e-4)

@@ -30,8 +30,7 @@ from muselets.topics.lda.variational import (
 from tests.topics.test_lda import planted
 
 ALONE = KernelPool(0)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-DEVICES = [torch.device("cpu"), pytest.param(torch.device("cuda"), marks=needs_gpu)]
+CUDA = torch.device("cuda")
 
 
 def small_problem(k, seed=0):
@@ -181,28 +180,26 @@ def test_gibbs_counts_and_log_likelihood_follow_from_the_tokens(monkeypatch):
     assert chain.log_likelihood(k, eta) == pytest.approx(formula - gammaln(n.sum(axis=1) + size * eta).sum())
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("is_resident", [True, False])
 @pytest.mark.parametrize("steps", [Steps(5, 0.0), Steps(30, 1e-2)])
-def test_torch_estep_matches_the_kernel(device, is_resident, steps):
+def test_torch_estep_matches_the_kernel(gpu, is_resident, steps):
     counts, word_topics, alpha = small_problem(11)
     weights = exp_log_topics(word_topics, 11, 0.1, ALONE)
     ours, theirs = (uniform_topics(piece_lengths(counts), 11) for _ in range(2))
     expected = CpuEStep(counts, ALONE)(ours, weights, alpha, steps)
     with torch.device("meta"):  # a tensor made without a device lands here, and fails
-        found = TorchEStep(counts, device, is_resident)(theirs, weights, alpha, steps)
+        found = TorchEStep(counts, CUDA, is_resident)(theirs, weights, alpha, steps)
     assert theirs == pytest.approx(ours, abs=2e-3)
     assert found.suff_stats * weights == pytest.approx(expected.suff_stats * weights, abs=2e-3)
     assert found.log_norms == pytest.approx(expected.log_norms, rel=1e-4)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_torch_sweep_matches_the_kernel_when_each_block_is_one_piece(device):
+def test_torch_sweep_matches_the_kernel_when_each_block_is_one_piece(gpu):
     counts, word_topics, alpha = small_problem(11)
     tables = matching_piece_topics(word_topics), word_topics
     ours = CpuCvb0(counts, *(table.copy() for table in tables))
     with torch.device("meta"):
-        theirs = TorchCvb0(counts, *tables, device)
+        theirs = TorchCvb0(counts, *tables, CUDA)
         for rule in (Update(), Update(1.7, np.inf), Update()):
             ours.sweep(alpha, 0.1, rule)
             theirs.sweep(alpha, 0.1, rule)
@@ -219,10 +216,9 @@ def test_a_fit_on_the_torch_forms_is_as_good_as_on_the_kernels(monkeypatch):
     assert LDA(5).fit(counts).perplexity(heldout) == pytest.approx(expected, rel=0.01)
 
 
-@needs_gpu
 @pytest.mark.parametrize("inference", ["vem", "cvb0", "gibbs", "online"])
-def test_gpu_fit_is_as_good_as_the_cpu_fit(inference):
+def test_gpu_fit_is_as_good_as_the_cpu_fit(inference, gpu):
     counts, heldout, _ = planted()
-    cpu, gpu = (LDA(5, inference=inference, accelerator=name).fit(counts) for name in ("cpu", "gpu"))
-    assert gpu.device_ == ("cuda" if inference in ("vem", "cvb0") else "cpu")
-    assert gpu.perplexity(heldout) == pytest.approx(cpu.perplexity(heldout), rel=0.01)
+    on_cpu, on_gpu = (LDA(5, inference=inference, accelerator=name).fit(counts) for name in ("cpu", "gpu"))
+    assert on_gpu.device_ == ("cuda" if inference in ("vem", "cvb0") else "cpu")
+    assert on_gpu.perplexity(heldout) == pytest.approx(on_cpu.perplexity(heldout), rel=0.01)

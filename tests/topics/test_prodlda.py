@@ -26,7 +26,6 @@ from muselets.training.monitor import Monitor
 K, WORDS = 4, 60
 TOPICS = np.random.default_rng(0).dirichlet(np.full(WORDS, 0.1), K)
 DECODERS = ["product", "mixture"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def planted(pieces=150, seed=0):
@@ -279,9 +278,8 @@ def test_the_networks_stay_on_their_device(decoder):
     assert all(parameter.grad.is_meta for parameter in module.parameters())
 
 
-@needs_gpu
 @pytest.mark.parametrize("decoder", DECODERS)
-def test_cuda_gives_the_cpus_gradients(decoder):
+def test_cuda_gives_the_cpus_gradients(decoder, gpu):
     gradients, start = [], module_of(decoder)
     for device in ("cpu", "cuda"):
         module, batch = copy.deepcopy(start).to(device), Batch.of(COUNTS).to(device)
@@ -291,9 +289,8 @@ def test_cuda_gives_the_cpus_gradients(decoder):
     np.testing.assert_allclose(*gradients, atol=1e-3 * gradients[0].abs().max().item())
 
 
-@needs_gpu
 @pytest.mark.parametrize("share", [0.5, 0])
-def test_cuda_fits_as_well_with_resident_or_streamed_batches(model, share, monkeypatch):
+def test_cuda_fits_as_well_with_resident_or_streamed_batches(model, share, monkeypatch, gpu):
     monkeypatch.setattr("muselets.topics.prodlda.module._SHARE_OF_GPU", share)
     on_gpu = ProdLDA(k=K, decoder=model.decoder, accelerator="gpu").fit(COUNTS)
     assert on_gpu.device_ == "cuda"
