@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
@@ -53,14 +54,16 @@ def _cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/s
 
 
 def map_on_cores(
-    function: Callable[..., Result], *arguments: Sequence[Any], max_threads: int | None = None
+    function: Callable[..., Result], *arguments: Iterable[Any], max_threads: int | None = None
 ) -> Iterator[Result]:
     """`map` on threads: lazy, and in order. Inside `function`, `available_cores` gives that thread's share.
 
     With `max_threads=1` the calls run in turn on the caller's thread, as jobs on a GPU must.
+    Arguments that have no length are drawn on the caller's thread, only a few ahead of the results.
     """
     cores = available_cores()
-    threads = min(cores, len(arguments[0]), max_threads or cores)
+    ahead = len(arguments[0]) if isinstance(arguments[0], Sized) else 4 * cores
+    threads = min(cores, ahead, max_threads or cores)
     if threads <= 1:
         yield from map(function, *arguments)
         return
@@ -68,9 +71,13 @@ def map_on_cores(
         threads, initializer=setattr, initargs=(_this_thread, "cores", cores // threads)
     )
     try:
-        waiting = [pool.submit(function, *each) for each in zip(*arguments, strict=False)][::-1]
+        waiting: deque[Future[Result]] = deque()
+        for each in zip(*arguments, strict=False):
+            waiting.append(pool.submit(function, *each))
+            if len(waiting) > ahead:
+                yield result_of(waiting.popleft())
         while waiting:
-            yield result_of(waiting.pop())
+            yield result_of(waiting.popleft())
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C does not wait for the queue
 

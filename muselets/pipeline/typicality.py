@@ -7,7 +7,7 @@ and scale degrees. Its typicality is the share of held-out works and excerpts, o
 conform no better.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -18,11 +18,10 @@ from sklearn.base import BaseEstimator
 
 from muselets.errors import TooLittleDataError
 from muselets.score import Piece
-from muselets.words.occurrences import Occurrences
 from muselets.words.performance import is_performed
-from muselets.words.style.tokeniser import find_views
+from muselets.words.style.tokeniser import tally_views
 from muselets.words.style.views import VIEWS
-from muselets.words.vocabulary import Tally, Vocabulary, tally
+from muselets.words.vocabulary import Tally, Vocabulary
 from muselets.words.weights import TfIdf
 
 REFUSED_BELOW = 0.06  # so about this share of the labels' own unseen works is refused
@@ -189,15 +188,15 @@ class Typicality(BaseEstimator):
         self.view_weights_ = np.array([_WEIGHTS.get(view.name, (0, 0)) for view in VIEWS], float).T
         sources = []
 
-        def words() -> Iterator[Occurrences]:
+        def measured() -> Iterator[Piece]:
             for row in rows.tolist():
                 piece = X[row]
                 sources.append(_source(piece))
-                yield self._words(piece)
+                yield piece
             for row in rows[:_EXCERPTS].tolist():
-                yield self._words(_random_excerpt(X[row], rng))
+                yield _random_excerpt(X[row], rng)
 
-        counted, of_row = tally(words()), np.append(rows, rows[:_EXCERPTS])
+        counted, of_row = self._tally(measured()), np.append(rows, rows[:_EXCERPTS])
         self.vocabulary_ = counted.vocabulary[np.unique(counted.counts[references].indices)]
         self.sources_ = np.bincount(sources, minlength=4) / len(rows)
         self.references_ = self._weights(counted[references])
@@ -221,17 +220,15 @@ class Typicality(BaseEstimator):
         found = [np.zeros(0)]
         for start in range(0, len(X), _BATCH):
             pieces = [X[row] for row in range(start, min(start + _BATCH, len(X)))]
-            counted = tally(map(self._words, pieces))
+            counted = self._tally(pieces)
             usual, portable = map(Calibration.typicality, self.calibrations_, self._samples(counted))
             is_foreign = self.sources_[list(map(_source, pieces))] < _RARE_SOURCE
             found.append(np.where(is_foreign, portable, usual) * (counted.lengths > 0))
         return np.concatenate(found)
 
-    def _words(self, piece: Piece) -> Occurrences:
-        if len(piece.notes) > _MAX_NOTES:
-            piece = replace(piece, notes=piece.notes[:_MAX_NOTES])
-        numbers = np.flatnonzero(self.view_weights_.any(axis=0)).tolist()
-        return Occurrences.joined(list(find_views(piece, numbers)))
+    def _tally(self, pieces: Iterable[Piece]) -> Tally:
+        openings = (replace(piece, notes=piece.notes[:_MAX_NOTES]) for piece in pieces)
+        return tally_views(openings, np.flatnonzero(self.view_weights_.any(axis=0)).tolist())
 
     def _weights(self, counted: Tally) -> list[sparse.csr_array]:
         """For each kernel, weights that depend on their piece alone: unknown words count in its norms."""

@@ -1,7 +1,7 @@
 """What all tokenisers share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from muselets.checks import check_number, check_whole
 from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.score import Piece
+from muselets.score.batch import Batch, batches
 from muselets.score.phrase import Phrase
-from muselets.words.occurrences import Occurrences
-from muselets.words.vocabulary import Tally, Vocabulary, tally
+from muselets.words.counting import side_by_side, tally_on_cores
+from muselets.words.occurrences import Found, Occurrences
+from muselets.words.vocabulary import Tally, Vocabulary
 from muselets.words.weights import Counts, SparseOutput, TfIdf
 
 
@@ -81,7 +83,12 @@ class Tokeniser(SparseOutput, TransformerMixin, BaseEstimator, ABC):
     def prepare(self, pieces: Sequence[Piece]) -> Any:
         """Do, once for all folds, the work that learns nothing. Index the result with an array of rows."""
         self.check()
-        return tally(map(self.occurrences, require_pieces(pieces)))
+        return self._tally(batches(require_pieces(pieces)))
+
+    def _tally(self, batches: Iterable[Batch]) -> Tally:
+        # `occurrences` may keep state, so it is called in order on this thread. Other threads only count.
+        found = ([self.occurrences(piece).runs() for piece in batch.pieces] for batch in batches)
+        return tally_on_cores(side_by_side, found)
 
     def tally(self, pieces: Any) -> Tally:
         """Count every word, in or out of the vocabulary."""
@@ -133,6 +140,22 @@ class Tokeniser(SparseOutput, TransformerMixin, BaseEstimator, ABC):
             f"The vocabulary is empty: no word is in {self.min_pieces} or more of {len(counted):,} pieces "
             f"and at most {self.max_share:.0%} of them. Change words.min_pieces or words.max_share"
         )
+
+
+class BatchTokeniser(Tokeniser):
+    """A tokeniser that finds the words of many pieces at once, and so makes them on all cores."""
+
+    @abstractmethod
+    def find(self, batch: Batch) -> Iterator[Found]:
+        """Every word of the batch, in one or more lots. Several threads call this at once."""
+
+    def occurrences(self, piece: Piece) -> Occurrences:
+        return Occurrences.joined([found.occurrences() for found in self.find(Batch([piece]))])
+
+    def _tally(self, batches: Iterable[Batch]) -> Tally:
+        if type(self).occurrences is not BatchTokeniser.occurrences:  # a subclass has words of its own
+            return super()._tally(batches)
+        return tally_on_cores(self.find, batches)
 
 
 def check_tokeniser(words: Any) -> None:

@@ -12,12 +12,12 @@ from itertools import groupby
 import numpy as np
 
 from muselets.score import Piece
+from muselets.score.batch import Batch
 from muselets.score.key import Key, estimate_key
 from muselets.score.phrase import Event, Phrase, phrase_in
 from muselets.score.spelling import Pitch, pitches_of
 from muselets.words.base import Tokeniser
 from muselets.words.occurrences import ALL_PARTS, Occurrences
-from muselets.words.parts import chosen_notes
 from muselets.words.performance import PerformanceWords
 from muselets.words.style import StyleWords
 from muselets.words.style.material import Material
@@ -91,7 +91,8 @@ class WordsInPlace:
         else:
             pitch_of_attack = np.full(len(line.attacks), -1)
             pitch_of_attack[line.attack] = line.pitch
-            is_own = np.abs(pitch_of_attack[line.attacks.at(notes[struck])] - notes.pitch[struck]) <= 0.5
+            attack = line.attacks.onset.searchsorted(notes.onset[struck], "right") - 1
+            is_own = np.abs(pitch_of_attack[attack] - notes.pitch[struck]) <= 0.5
         return struck[is_own] if is_own.any() else rows
 
     def name(self, word: Occurrences, rows: np.ndarray) -> str:
@@ -139,4 +140,4 @@ class WordsInPlace:
 
     @cached_property
     def _material(self) -> Material:
-        return Material(chosen_notes(self.piece, getattr(self.words, "parts", "all")), self.piece.bars)
+        return Material(Batch([self.piece]), getattr(self.words, "parts", "all"))

@@ -8,6 +8,7 @@ import numpy as np
 from muselets.checks import check_choice, check_whole
 from muselets.compiled import kernel
 from muselets.score import Notes, Piece
+from muselets.score.batch import Batch
 from muselets.score.key import Key, estimate_key, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
@@ -88,7 +89,7 @@ class MeasureWords(BarWords):
         check_choice("words.spelling", self.spelling, ("written", "sharps", "flats"))
 
     def occurrences(self, piece: Piece) -> Occurrences:
-        notes, bars = chosen_notes(piece, self.parts), piece.bars
+        notes, bars = chosen_notes(Batch([piece]), self.parts), piece.bars
         downbeat, length = bars.frames()
         moments = downbeat[:, None] + length[:, None] * np.arange(self.slots) / self.slots + 1e-6
         inside = (moments > bars.onset[:, None]) & (moments < (bars.onset + bars.duration)[:, None])

@@ -4,6 +4,7 @@ import numpy as np
 
 from muselets.checks import check_choice, check_number
 from muselets.score import Piece
+from muselets.score.batch import Batch
 from muselets.score.phrase import Phrase
 from muselets.words.merged_words import MergedWords
 from muselets.words.occurrences import Occurrences
@@ -79,7 +80,7 @@ class MuseletWords(MergedWords):
         check_number("words.step", self.step, 0.01, 2)
 
     def units(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
-        lines = chosen_lines(piece, self.parts)
+        lines = chosen_lines(Batch([piece]), self.parts)
         steps = ngrams(lines, unigrams(lines, self.kind, self.step), 1)
         return steps, np.diff(lines.line[steps.first], prepend=-1) != 0
 

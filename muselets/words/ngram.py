@@ -7,6 +7,7 @@ import numpy as np
 
 from muselets.checks import check_choice, check_number, check_whole
 from muselets.score import Piece
+from muselets.score.batch import Batch
 from muselets.score.phrase import Phrase
 from muselets.words.base import Tokeniser
 from muselets.words.occurrences import MAX_VIEWS, Occurrences
@@ -88,7 +89,7 @@ class NgramWords(Tokeniser):
         check_parts(self.parts)
 
     def occurrences(self, piece: Piece) -> Occurrences:
-        lines = chosen_lines(piece, self.parts)
+        lines = chosen_lines(Batch([piece]), self.parts)
         return Occurrences.joined(
             [
                 ngrams(lines, unigrams(lines, kind, self.step), n, view)

@@ -4,9 +4,9 @@ Every kind of word has this one form, so counting, topics, evidence and notation
 A word's *view* tells apart the families of one tokeniser, such as melodic and rhythmic n-grams.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class Runs:
         sizes = np.array([len(part.symbols) for part in parts])
         columns["first"] += np.repeat(np.cumsum(sizes) - sizes, [len(part) for part in parts])
         return cls(**columns)
+
+    def runs(self) -> "Runs":
+        """The words without whatever a subclass adds."""
+        return Runs(self.symbols, self.first, self.length, self.view)
 
     def word(self, row: int) -> np.ndarray:
         return self.symbols[self.first[row] : self.first[row] + self.length[row]]
@@ -73,7 +77,7 @@ class Occurrences(Runs):
         bar: np.ndarray,
         start: np.ndarray,
         end: np.ndarray,
-        view: int = 0,
+        view: np.ndarray | int = 0,
         part: np.ndarray | int = ALL_PARTS,
         staff: np.ndarray | int = ALL_PARTS,
     ) -> Self:
@@ -89,6 +93,45 @@ class Occurrences(Runs):
             start,
             end,
         )
+
+
+class Found(NamedTuple):
+    """Words of a batch of pieces. Counting them does not ask for their places."""
+
+    words: Runs
+    piece: np.ndarray  # int64, each word's
+    places: Callable[[], dict[str, Any]] = dict  # gives the keywords of `Occurrences.of`
+
+    @classmethod
+    def of(
+        cls,
+        symbols: np.ndarray,
+        first: np.ndarray,
+        length: np.ndarray | int,
+        piece: np.ndarray,
+        places: Callable[[], dict[str, Any]],
+    ) -> Self:
+        lengths, views = np.full(len(first), length, np.int32), np.zeros(len(first), np.int8)
+        return cls(Runs(np.asarray(symbols, np.int32), first, lengths, views), piece, places)
+
+    @classmethod
+    def in_columns(
+        cls, symbols: Sequence[np.ndarray], piece: np.ndarray, places: Callable[[], dict[str, Any]]
+    ) -> Self:
+        """From arrays of symbols whose last axis follows the words."""
+        rows = [row for each in symbols for row in (each if each.ndim > 1 else [each])]
+        table = np.empty((len(piece), len(rows)), np.int32)
+        for column, row in enumerate(rows):
+            table[:, column] = row
+        return cls.of(table.ravel(), np.arange(0, table.size, len(rows)), len(rows), piece, places)
+
+    def in_view(self, view: int) -> Self:
+        self.words.view[:] = view
+        return self
+
+    def occurrences(self) -> Occurrences:
+        words = self.words
+        return Occurrences.of(words.symbols, words.first, words.length, view=words.view, **self.places())
 
 
 @kernel()

@@ -6,7 +6,7 @@ import numpy as np
 
 from muselets.checks import check_whole
 from muselets.errors import MuseletsError
-from muselets.score import Notes, Piece
+from muselets.score.batch import Batch, BatchNotes
 from muselets.score.lines import Lines, staff_lines, top_line
 
 # "all", "top" (the highest sounding line), or a list of part numbers from 1 and part names.
@@ -23,14 +23,19 @@ def check_parts(parts: Parts) -> None:
             check_whole("Each number in words.parts", part, 1)
 
 
-def chosen_notes(piece: Piece, parts: Parts) -> Notes:
-    notes = piece.notes.pitched()
+def chosen_notes(batch: Batch, parts: Parts) -> BatchNotes:
+    notes = batch.notes.pitched()
     if isinstance(parts, str):
         return top_line(notes).notes if parts == "top" else notes
     wanted = {part.casefold() if isinstance(part, str) else part for part in parts}
-    chosen = [index for index, name in enumerate(piece.parts) if {index + 1, name.casefold()} & wanted]
-    return notes[np.isin(notes.part, chosen)]
+    chosen = [
+        number << 16 | index
+        for number, piece in enumerate(batch.pieces)
+        for index, name in enumerate(piece.parts)
+        if {index + 1, name.casefold()} & wanted
+    ]
+    return notes[np.isin(notes.piece << 16 | notes.part, chosen)]
 
 
-def chosen_lines(piece: Piece, parts: Parts) -> Lines:
-    return top_line(piece.notes.pitched()) if parts == "top" else staff_lines(chosen_notes(piece, parts))
+def chosen_lines(batch: Batch, parts: Parts) -> Lines[BatchNotes]:
+    return top_line(batch.notes.pitched()) if parts == "top" else staff_lines(chosen_notes(batch, parts))

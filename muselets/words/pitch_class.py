@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from muselets.score import Bars, Notes, Piece
+from muselets.score.batch import Batch
 from muselets.score.key import estimate_key, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
@@ -68,7 +69,7 @@ class PitchClassWords(BarWords):
         self.max_words = max_words
 
     def occurrences(self, piece: Piece) -> Occurrences:
-        notes = chosen_notes(piece, self.parts)
+        notes = chosen_notes(Batch([piece]), self.parts)
         shift = estimate_key(piece.notes).relative_major if self.transpose else 0
         present = sounding_in_bars(notes, piece.bars, (semitones(notes.pitch) - shift) % 12) > 0
         return self._one_per_bar(piece, notes, (present @ _BITS)[:, None])

@@ -8,6 +8,7 @@ import numpy as np
 
 from muselets.checks import check_choice
 from muselets.score import Notes, Piece
+from muselets.score.batch import Batch
 from muselets.score.key import estimate_key, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
@@ -87,7 +88,7 @@ class RemiWords(MergedWords):
         check_choice("words.transpose", self.transpose, (True, False))
 
     def units(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
-        notes = chosen_notes(piece, self.parts)
+        notes = chosen_notes(Batch([piece]), self.parts)
         pitch = semitones(notes.pitch)
         if self.transpose and len(notes):
             pitch -= estimate_key(piece.notes).relative_major

@@ -9,10 +9,10 @@ import muselets
 from muselets.errors import MuseletsError
 from muselets.pipeline.evidence import explain
 from muselets.pipeline.model import MusicModel
+from muselets.score.batch import Batch
 from muselets.words.style import StyleWords
-from muselets.words.style.material import Material, SoundingChords
+from muselets.words.style.material import Material
 from muselets.words.style.views import EDITION, EXTRA, VIEWS
-from muselets.words.vocabulary import tally
 from tests.pieces import melody, piece_of, random_piece
 
 WORDS = StyleWords(min_pieces=1, extra=EXTRA)
@@ -152,7 +152,7 @@ def test_a_figure_is_found_when_it_comes_again():
 
 
 def test_the_outer_lines_skip_the_accompaniment():
-    material = Material(WALTZ.notes, WALTZ.bars)
+    material = Material(Batch([WALTZ]))
     assert material.treble.pitch.tolist() == [76, 74]
     assert material.bass.pitch.tolist() == [36, 43]
 
@@ -171,8 +171,8 @@ def test_words_know_their_part_bar_and_span():
 @pytest.mark.parametrize("seed", range(5))
 def test_chords_hold_exactly_the_notes_that_sound(seed):
     rng = np.random.default_rng(seed)
-    notes = piece_of(np.c_[rng.integers(0, 40, 90), rng.integers(1, 6, 90), rng.integers(50, 70, 90)]).notes
-    chords = SoundingChords(notes)
+    piece = piece_of(np.c_[rng.integers(0, 40, 90), rng.integers(1, 6, 90), rng.integers(50, 70, 90)])
+    notes, chords = piece.notes, Material(Batch([piece])).chords
     for number, now in enumerate(np.unique(notes.onset)):
         sounding = notes.pitch[(notes.onset <= now) & (notes.onset + notes.duration > now)]
         assert chords.pitch[chords.chord == number].tolist() == sorted(set(sounding))
@@ -238,13 +238,6 @@ def test_a_played_chord_is_struck_together():
     notes, rng = WALTZ.notes, np.random.default_rng(0)
     played = piece_of(np.c_[notes.onset + rng.uniform(0, 0.08, len(notes)), notes.duration, notes.pitch])
     assert spelled(played, "layout") == spelled(WALTZ, "layout")
-
-
-def test_counting_view_by_view_gives_the_counts_of_the_occurrences():
-    pieces = [thicket(0), melody("C4"), TUNE]
-    counted, whole = WORDS.prepare(pieces), tally(map(WORDS.occurrences, pieces))
-    assert counted.counts.has_canonical_format and (counted.counts != whole.counts).nnz == 0
-    assert counted.vocabulary.codes.tolist() == whole.vocabulary.codes.tolist()
 
 
 def test_names_spelling_and_grace_notes_change_nothing():

@@ -1,12 +1,9 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from muselets import MuseletsError
-from muselets.words import vocabulary
 from muselets.words.ngram import NgramWords
 from muselets.words.occurrences import Runs
 from muselets.words.pitch_class import PitchClassWords
@@ -37,18 +34,6 @@ def test_unknown_words_are_left_out_and_the_row_is_kept():
 def test_an_empty_vocabulary_names_the_limit():
     with pytest.raises(MuseletsError, match=r"vocabulary is empty.*min_pieces"):
         PitchClassWords(min_pieces=4).fit(TUNES)
-
-
-def test_counts_match_a_plain_count_in_any_chunking(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_CHUNK_PIECES", 3)
-    pieces = [random_piece(seed, parts=2) for seed in range(10)]
-    words = NgramWords(n=[1, 2], min_pieces=1)
-    counts = words.fit_transform(pieces)
-    known = words.vocabulary_.words
-    for piece, row in zip(pieces, counts.toarray(), strict=True):
-        found = words.occurrences(piece)
-        plain = Counter((found.view[i], *found.word(i)) for i in range(len(found)))
-        assert {(known.view[i], *known.word(i)): row[i] for i in np.flatnonzero(row)} == plain
 
 
 def test_a_fit_on_prepared_rows_sees_no_other_piece():

@@ -6,7 +6,7 @@ import numpy as np
 
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.style.material import Attacks, Voices
 from muselets.words.style.reading import (
     COUNTED_FROM,
@@ -31,10 +31,9 @@ _MOVERS = {1: ("upper", (76,)), 2: ("lower", (67,)), 3: ("both", (67, 76))}
 _POSITIONS = ("an inner note", "a top note", "a bottom note", "a lone note")
 
 
-def find_distance(voices: Voices) -> Occurrences:
-    staves, chord, both = voices.duets
-    upper, lower = voices.pitch[staves[:, both], chord[both]]
-    return voices.chords.words(chord[None, both], staves[:, both], upper - lower)
+def find_distance(voices: Voices) -> Found:
+    duets, runs = voices.duets, voices.duet_runs(1)
+    return voices.words(runs, duets.staves[:, runs[0]], duets.upper[runs] - duets.lower[runs])
 
 
 def read_distance(upper: int, lower: int, semitones: int) -> Reading:
@@ -44,10 +43,10 @@ def read_distance(upper: int, lower: int, semitones: int) -> Reading:
     ), f"staff {upper + 1}: {interval_name(abs(semitones))} {where} staff {lower + 1}"
 
 
-def find_two_voices(voices: Voices) -> Occurrences:
-    staves, runs = voices.duet_runs(2)
-    upper, lower = voices.pitch[staves, runs]
-    return voices.chords.words(runs, upper - lower, np.diff(lower, axis=0))
+def find_two_voices(voices: Voices) -> Found:
+    runs = voices.duet_runs(2)
+    upper, lower = voices.duets.upper[runs], voices.duets.lower[runs]
+    return voices.words(runs, upper - lower, np.diff(lower, axis=0))
 
 
 def read_two_voices(first: int, second: int, motion: int) -> Reading:
@@ -56,10 +55,10 @@ def read_two_voices(first: int, second: int, motion: int) -> Reading:
     return plainest([0, first], [motion, motion + second]), text
 
 
-def find_progression(voices: Voices) -> Occurrences:
-    staves, runs = voices.duet_runs(3)
-    upper, lower = voices.pitch[staves, runs]
-    return voices.chords.words(runs, (upper - lower) % 12, np.diff(lower, axis=0))
+def find_progression(voices: Voices) -> Found:
+    runs = voices.duet_runs(3)
+    upper, lower = voices.duets.upper[runs], voices.duets.lower[runs]
+    return voices.words(runs, (upper - lower) % 12, np.diff(lower, axis=0))
 
 
 def read_progression(*symbols: int) -> Reading:
@@ -69,11 +68,11 @@ def read_progression(*symbols: int) -> Reading:
     return plainest(*([low, low + gap] for low, gap in zip(lowers, gaps, strict=True))), f"two staves: {text}"
 
 
-def find_dialogue(voices: Voices) -> Occurrences:
-    staves, runs = voices.duet_runs(3)
-    upper, lower = voices.state[staves, runs[:2]] == Voices.STRUCK
-    lengths = note_values(np.diff(voices.chords.onset[runs], axis=0))
-    return voices.chords.words(runs[:2], upper + 2 * lower, lengths)
+def find_dialogue(voices: Voices) -> Found:
+    duets, runs = voices.duets, voices.duet_runs(3)
+    upper, lower = voices.state[duets.staves, duets.chord] == Voices.STRUCK
+    lengths = note_values(np.diff(voices.chords.onset[duets.chord][runs], axis=0))
+    return voices.words(runs[:2], (upper + 2 * lower)[runs[:2]], lengths)
 
 
 def read_dialogue(*symbols: int) -> Reading:
@@ -85,9 +84,11 @@ def read_dialogue(*symbols: int) -> Reading:
     return Phrase(tuple(events)), f"two staves: {', then '.join(names)}"
 
 
-def find_ensemble(voices: Voices) -> Occurrences:
+def find_ensemble(voices: Voices) -> Found:
     runs = voices.chords.runs(2)
-    return voices.chords.words(runs, voices.state[:, runs[0]], voices.state[:, runs[1]])
+    states, staves = voices.state.T.take(runs.T, axis=0), voices.staves[runs[0]]  # runs x 2 x staves
+    exists = np.arange(len(voices.state)) < staves[:, None, None]
+    return voices.chords.words_of(runs, states[exists.repeat(2, axis=1)], 2 * staves)
 
 
 def read_ensemble(*symbols: int) -> Reading:
@@ -100,9 +101,9 @@ def read_ensemble(*symbols: int) -> Reading:
     return chords_of(*chords), ", ".join(actions)
 
 
-def find_motion(voices: Voices) -> Occurrences:
-    staves, runs = voices.duet_runs(3)
-    return voices.chords.words(runs, *ROUGH(np.diff(voices.pitch[staves, runs], axis=1)))
+def find_motion(voices: Voices) -> Found:
+    duets, runs = voices.duets, voices.duet_runs(3)
+    return voices.words(runs, *(ROUGH(np.diff(pitch))[runs[:-1]] for pitch in (duets.upper, duets.lower)))
 
 
 def read_motion(*moves: int) -> Reading:
@@ -114,7 +115,7 @@ def read_motion(*moves: int) -> Reading:
     ), f"two staves: upper {high}, lower {low}"
 
 
-def find_treatment(voices: Voices) -> Occurrences:
+def find_treatment(voices: Voices) -> Found:
     melodies, runs = voices.melodies, voices.melodies.runs(3)
     moves = GENERIC(np.diff(melodies.pitch[runs], axis=0))
     return melodies.words(runs, moves, voices.above_bass[runs[1]])
@@ -128,7 +129,7 @@ def read_treatment(approach: int, departure: int, above_bass: int) -> Reading:
     )
 
 
-def find_role(voices: Voices) -> Occurrences:
+def find_role(voices: Voices) -> Found:
     melodies = voices.melodies
     classes = COUNTED_FROM[voices.above_bass, voices.chords.classes[voices.chord_of_note]]
     return melodies.words(melodies.runs(1), melodies.staff, classes)
@@ -140,8 +141,8 @@ def read_role(staff: int, classes: int) -> Reading:
     return phrase, on_staff(staff, f"the {chord.pitches[0].name} of a chord like {class_names(chord)}")
 
 
-def find_approach(attacks: Attacks) -> Occurrences:
-    rows = attacks.voice_runs(2)
+def find_approach(attacks: Attacks) -> Found:
+    rows = attacks.voice_steps
     position = (attacks.pitch == attacks.top[attacks.chord]) + 2 * (attacks.above_bass == 0)
     runs = attacks.chord[rows]
     return attacks.words(runs, np.diff(attacks.pitch[rows], axis=0), np.diff(runs, axis=0), position[rows])
@@ -152,8 +153,8 @@ def read_approach(step: int, later: int, first: int, second: int) -> Reading:
     return line_of([0, step]), f"{_POSITIONS[first]}, then {motion_name(step)} to {_POSITIONS[second]} {when}"
 
 
-def find_voice_leading(attacks: Attacks) -> Occurrences:
-    rows = attacks.voice_runs(2)
+def find_voice_leading(attacks: Attacks) -> Found:
+    rows = attacks.voice_steps
     figure = np.where(attacks.above_bass == 0, 0, (attacks.above_bass - 1) % 12 + 1)  # octaves count as 12
     return attacks.words(attacks.chord[rows], np.diff(attacks.pitch[rows], axis=0), figure[rows])
 

@@ -8,9 +8,11 @@ from fractions import Fraction
 
 import numpy as np
 
+from muselets.score.batch import medians, ranks
+from muselets.score.lines import staff_keys
 from muselets.score.phrase import Event, Phrase
-from muselets.words.occurrences import Occurrences
-from muselets.words.style.material import Attacks, Voices, successive
+from muselets.words.occurrences import Found
+from muselets.words.style.material import Attacks, Voices, staff_places
 from muselets.words.style.reading import PLACEHOLDER, Reading, chords_of, growth_name
 
 _EXACT = 0.003  # relative error: more than a MIDI file's rounding, and less than a player's
@@ -20,12 +22,13 @@ _ENDING = 0.02  # of a note's length
 _SPANS = {1: "by the next onset", 2: "2 to 4 onsets later", 5: "5 or more onsets later"}
 
 
-def find_staves(attacks: Attacks) -> Occurrences:
+def find_staves(attacks: Attacks) -> Found:
     notes = attacks.notes
-    staves, staff = np.unique(notes.part.astype(np.int64) << 16 | notes.staff, return_inverse=True)
-    count = np.full(len(notes), min(len(staves), Voices.MOST))
-    is_high = notes.pitch > (np.median(notes.pitch) if len(notes) else 0)
-    return attacks.words(attacks.at(notes)[None], count, np.minimum(staff, Voices.MOST - 1), is_high)
+    staff, count = staff_places(ranks(staff_keys(notes)), notes.piece)
+    is_high = notes.pitch > medians(notes.pitch, notes.piece)
+    return attacks.words(
+        attacks.of_note[None], np.minimum(count, Voices.MOST), np.minimum(staff, Voices.MOST - 1), is_high
+    )
 
 
 def read_staves(count: int, staff: int, is_high: int) -> Reading:
@@ -34,11 +37,11 @@ def read_staves(count: int, staff: int, is_high: int) -> Reading:
     return chords_of([72 if is_high else 55]), f"staff {staff + 1} of {of}: a note in the piece's {half} half"
 
 
-def find_note_lengths(attacks: Attacks) -> Occurrences:
-    notes, attack = attacks.notes, attacks.at(attacks.notes)
+def find_note_lengths(attacks: Attacks) -> Found:
+    notes, attack = attacks.notes, attacks.of_note
     end, leeway = notes.onset + notes.duration, _ENDING * notes.duration
-    following = np.searchsorted(attacks.onset, end - leeway)
-    is_exact = np.append(attacks.onset, attacks.end[-1:])[following] <= end + leeway
+    following = attacks.first_from(end - leeway, notes.piece)
+    is_exact = np.where(following > attack, attacks.end[following - 1], attacks.onset[attack]) <= end + leeway
     span = np.searchsorted(list(_SPANS)[1:], following - attack, side="right")
     return attacks.words(attack[None], span, is_exact)
 
@@ -50,8 +53,9 @@ def read_note_lengths(span: int, is_exact: int) -> Reading:
     return _rhythm(Fraction(2 * onsets - 1, 4)), f"a note that ends {when}, between onsets"
 
 
-def find_note_values(attacks: Attacks) -> Occurrences:
-    return attacks.words(attacks.runs(2), np.rint(np.log2(attacks.gap)).clip(-4, 4))
+def find_note_values(attacks: Attacks) -> Found:
+    runs = attacks.runs(2)
+    return attacks.words(runs, np.rint(np.log2(attacks.gap[runs[0]])).clip(-4, 4))
 
 
 def read_note_values(power: int) -> Reading:
@@ -59,11 +63,12 @@ def read_note_values(power: int) -> Reading:
     return _rhythm(length), f"about {length / 4} to the next onset"
 
 
-def find_timing(attacks: Attacks) -> Occurrences:
-    ratios = np.abs(np.diff(np.log2(attacks.gap)))
+def find_timing(attacks: Attacks) -> Found:
+    runs = attacks.runs(3)
+    ratios = np.abs(np.diff(np.log2(attacks.gap[runs[:2]]), axis=0))
     errors = np.abs(ratios - _SIMPLE_RATIOS[:, None]).min(axis=0)
     timing, run = np.nonzero(errors < np.array([*_TIMINGS.values()])[:, None])
-    return attacks.words(attacks.runs(3)[:, run], timing)
+    return attacks.words(runs.take(run, axis=1), timing)
 
 
 def read_timing(timing: int) -> Reading:
@@ -71,11 +76,12 @@ def read_timing(timing: int) -> Reading:
     return _rhythm(*lengths), f"times between three onsets {list(_TIMINGS)[timing]} in a simple ratio"
 
 
-def find_bars(attacks: Attacks) -> Occurrences:
-    runs = successive(2, len(attacks.gap))
+def find_bars(attacks: Attacks) -> Found:
+    runs = attacks.runs(3)[:2]
     runs = runs.compress(attacks.bar[runs[0]] != attacks.bar[runs[1]], axis=1)
     before, after = attacks.gap[runs]
-    is_on_line = attacks.onset[runs[1]] - attacks.bars.onset[attacks.bar[runs[1]]] <= _EXACT * after
+    bar = attacks.batch.first_bar[attacks.piece[runs[1]]] + attacks.bar[runs[1]]
+    is_on_line = attacks.onset[runs[1]] - attacks.batch.bars.onset[bar] <= _EXACT * after
     return attacks.words(runs[1:], is_on_line, np.rint(np.log2(after / before)).clip(-1, 1))
 
 

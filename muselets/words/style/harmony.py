@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from muselets.score.batch import first_rows
 from muselets.score.phrase import Phrase
-from muselets.words.occurrences import Occurrences
-from muselets.words.style.material import Attacks, Chords, SoundingChords, successive
+from muselets.words.occurrences import Found
+from muselets.words.style.material import CLASS_BITS, Attacks, Chords, SoundingChords, runs_within
 from muselets.words.style.reading import (
     COUNTED_FROM,
     GENERIC,
@@ -23,7 +24,6 @@ from muselets.words.style.reading import (
 )
 
 _STACKED_THIRDS = (0, 4, 7)
-_CLASS_BITS = 1 << np.arange(128) % 12
 # On each tonic. The pentatonic notes count for a little more, which places a tune that has only those.
 _MAJOR_SCALES = np.array(
     [np.roll([100, 0, 102, 0, 100, 90, 0, 101, 0, 101, 0, 90], tonic) for tonic in range(12)]
@@ -32,12 +32,11 @@ _MAJOR_SCALES = np.array(
 
 def _neighbours(chords: Chords, notes: int) -> tuple[np.ndarray, np.ndarray]:
     """Every so many neighbouring notes of a chord: the chord as a run, and their pitches from the lowest."""
-    rows = successive(notes, len(chords.pitch))
-    rows = rows.compress(chords.chord[rows[0]] == chords.chord[rows[-1]], axis=1)
+    rows = runs_within(chords.chord, notes)
     return chords.chord[rows[:1]], chords.pitch[rows]
 
 
-def find_spacing(chords: Chords) -> Occurrences:
+def find_spacing(chords: Chords) -> Found:
     runs, (lower, upper) = _neighbours(chords, 2)
     return chords.words(runs, lower // 12, upper - lower)
 
@@ -47,7 +46,7 @@ def read_spacing(octave: int, semitones: int) -> Reading:
     return phrase, f"gap in a chord: {interval_name(semitones)} above a note from {octave_name(octave)}"
 
 
-def find_stack(chords: Chords) -> Occurrences:
+def find_stack(chords: Chords) -> Found:
     runs, pitches = _neighbours(chords, 3)
     return chords.words(runs, np.diff(pitches, axis=0))
 
@@ -58,10 +57,8 @@ def read_stack(lower: int, upper: int) -> Reading:
     ), f"in a chord: {interval_name(lower)} under {interval_name(upper)}"
 
 
-def find_voicing(chords: Chords) -> Occurrences:
-    return Occurrences.of(
-        chords.above_bass, chords.first, chords.size, bar=chords.bar, start=chords.onset, end=chords.end
-    )
+def find_voicing(chords: Chords) -> Found:
+    return chords.words_of(chords.runs(1), chords.above_bass, chords.size)
 
 
 def read_voicing(*above_bass: int) -> Reading:
@@ -69,7 +66,7 @@ def read_voicing(*above_bass: int) -> Reading:
     return phrase, f"{phrase} in any key" if len(above_bass) > 1 else "one note alone"
 
 
-def find_chord(chords: Chords) -> Occurrences:
+def find_chord(chords: Chords) -> Found:
     return chords.words(chords.runs(1), chords.classes, (chords.top - chords.bass) % 12)
 
 
@@ -82,7 +79,7 @@ def read_chord(classes: int, top: int) -> Reading:
     )
 
 
-def find_doubling(chords: Chords) -> Occurrences:
+def find_doubling(chords: Chords) -> Found:
     return chords.words(chords.runs(1), chords.classes, chords.size)
 
 
@@ -93,7 +90,7 @@ def read_doubling(classes: int, size: int) -> Reading:
     return phrase, f"chord {' '.join(names)} over {names[0]}, in {notes_name(size)}"
 
 
-def find_succession(chords: Chords) -> Occurrences:
+def find_succession(chords: Chords) -> Found:
     runs = chords.runs(2)
     return chords.words(runs, UNTRANSPOSED[chords.classes[runs]])
 
@@ -104,15 +101,16 @@ def read_succession(*classes: int) -> Reading:
     return Phrase(events, has_rhythm=False), text
 
 
-def find_top_note(chords: Chords) -> Occurrences:
-    return chords.words(chords.runs(2), np.diff(chords.top))
+def find_top_note(chords: Chords) -> Found:
+    runs = chords.runs(2)
+    return chords.words(runs, np.diff(chords.top[runs], axis=0))
 
 
 def read_top_note(semitones: int) -> Reading:
     return plainest([0], [semitones]), f"highest note: {motion_name(semitones)}"
 
 
-def find_density(chords: SoundingChords) -> Occurrences:
+def find_density(chords: SoundingChords) -> Found:
     runs = chords.runs(2)
     return chords.words(runs, chords.size[runs], chords.struck[runs])
 
@@ -125,7 +123,7 @@ def read_density(first: int, second: int, first_struck: int, second_struck: int)
     return plainest(*triads), text
 
 
-def find_pitch_classes(chords: Chords) -> Occurrences:
+def find_pitch_classes(chords: Chords) -> Found:
     return chords.words(chords.runs(1), chords.classes)
 
 
@@ -134,7 +132,7 @@ def read_pitch_classes(classes: int) -> Reading:
     return phrase, f"{class_names(phrase.events[0])} over {phrase.events[0].pitches[0].name}"
 
 
-def find_layout(chords: Chords) -> Occurrences:
+def find_layout(chords: Chords) -> Found:
     return chords.words(chords.runs(1), chords.classes, (chords.top - chords.bass) % 12, chords.size)
 
 
@@ -143,9 +141,9 @@ def read_layout(classes: int, top: int, size: int) -> Reading:
     return phrase if size > 1 else plainest([0]), f"{text}, in {notes_name(size)}"
 
 
-def find_octaves(chords: Chords) -> Occurrences:
+def find_octaves(chords: Chords) -> Found:
     runs, doubled = chords.runs(2), chords.size - np.bitwise_count(chords.classes)
-    return chords.words(runs, doubled[runs], ROUGH(np.diff(chords.top)))
+    return chords.words(runs, doubled[runs], ROUGH(np.diff(chords.top[runs], axis=0)))
 
 
 def read_octaves(first: int, second: int, move: int) -> Reading:
@@ -154,9 +152,10 @@ def read_octaves(first: int, second: int, move: int) -> Reading:
     return phrase, f"{notes_name(first)} doubled at the octave, then {second}; top {ROUGH.name(move)}"
 
 
-def find_outer_parts(chords: Chords) -> Occurrences:
-    runs, moves = chords.runs(2), GENERIC(np.diff([chords.top, chords.bass]))
-    return chords.words(runs, moves, np.minimum(chords.size, 3)[runs])
+def find_outer_parts(chords: Chords) -> Found:
+    runs = chords.runs(2)
+    moves = (GENERIC(np.diff(pitch[runs], axis=0)) for pitch in (chords.top, chords.bass))
+    return chords.words(runs, *moves, np.minimum(chords.size, 3)[runs])
 
 
 def read_outer_parts(top: int, bass: int, *sizes: int) -> Reading:
@@ -166,7 +165,7 @@ def read_outer_parts(top: int, bass: int, *sizes: int) -> Reading:
     return phrase, f"{first}, then {second}; top {GENERIC.name(top)}, bottom {GENERIC.name(bass)}"
 
 
-def find_harmony(chords: Chords) -> Occurrences:
+def find_harmony(chords: Chords) -> Found:
     runs, classes = chords.runs(3), COUNTED_FROM[-chords.bass % 12, chords.classes]
     return chords.words(runs, UNTRANSPOSED[np.bitwise_or.reduce(classes[runs])])
 
@@ -176,9 +175,9 @@ def read_harmony(classes: int) -> Reading:
     return phrase, f"three onsets on pitches like {class_names(phrase.events[0])}"
 
 
-def find_implied_chord(attacks: Attacks) -> Occurrences:
+def find_implied_chord(attacks: Attacks) -> Found:
     runs, pitches = attacks.sixes
-    return attacks.words(runs, COUNTED_FROM[pitches[0] % 12, np.bitwise_or.reduce(_CLASS_BITS[pitches])])
+    return attacks.words(runs, COUNTED_FROM[pitches[0] % 12, np.bitwise_or.reduce(CLASS_BITS[pitches])])
 
 
 def read_implied_chord(classes: int) -> Reading:
@@ -186,12 +185,12 @@ def read_implied_chord(classes: int) -> Reading:
     return phrase, f"six notes on {text}"
 
 
-def find_low_notes(attacks: Attacks) -> Occurrences:
+def find_low_notes(attacks: Attacks) -> Found:
     runs, pitches = attacks.sixes
     return attacks.words(runs, np.diff(pitches[:3], axis=0))
 
 
-def find_high_notes(attacks: Attacks) -> Occurrences:
+def find_high_notes(attacks: Attacks) -> Found:
     runs, pitches = attacks.sixes
     return attacks.words(runs, np.diff(pitches[3:], axis=0))
 
@@ -201,7 +200,7 @@ def read_three_of_six(which: str, lower: int, upper: int) -> Reading:
     return line_of([0, lower, lower + upper]), text
 
 
-def find_figuration(attacks: Attacks) -> Occurrences:
+def find_figuration(attacks: Attacks) -> Found:
     runs, pitches = attacks.groups(3)
     return attacks.words(runs, pitches[0] // 12, np.diff(pitches, axis=0))
 
@@ -212,7 +211,7 @@ def read_figuration(octave: int, lower: int, upper: int) -> Reading:
     return phrase, f"three notes in any order: {gaps}, the lowest from {octave_name(octave)}"
 
 
-def find_register(attacks: Attacks) -> Occurrences:
+def find_register(attacks: Attacks) -> Found:
     runs, pitches = attacks.sixes
     return attacks.words(runs, pitches[[0, -1]] // 4)
 
@@ -223,11 +222,13 @@ def read_register(lowest: int, highest: int) -> Reading:
     return phrase, f"six notes from about {low} to {high}"
 
 
-def find_degree(attacks: Attacks) -> Occurrences:
+def find_degree(attacks: Attacks) -> Found:
     # Counted from the first note, so that a tie between scales falls the same way in any key.
-    classes = (attacks.pitch - attacks.pitch[:1]) % 12
-    tonic = np.argmax(_MAJOR_SCALES @ np.bincount(classes, minlength=12))
-    return attacks.words(attacks.chord[None], (classes - tonic) % 12)
+    piece = attacks.piece[attacks.chord]
+    classes = (attacks.pitch - attacks.pitch[first_rows(piece)]) % 12
+    histograms = np.bincount(12 * piece + classes, minlength=12 * len(attacks.batch)).reshape(-1, 12)
+    tonic = np.argmax(histograms @ _MAJOR_SCALES.T, axis=1)
+    return attacks.words(attacks.chord[None], (classes - tonic[piece]) % 12)
 
 
 def read_degree(semitones: int) -> Reading:

@@ -1,19 +1,25 @@
-"""What the views read: each staff's top line, and the notes that sound or are struck at each onset."""
+"""What the views read: each staff's top line, and the notes that sound or are struck at each onset.
+
+Each form holds a whole batch, piece after piece, and no run of notes or chords crosses from one to the next.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from muselets.compiled import kernel
-from muselets.score import Bars, Notes
+from muselets.score.batch import Batch, BatchNotes, begins, first_rows, in_order, spans, stable_order
 from muselets.score.key import semitones
 from muselets.score.lines import chord_numbers, staff_lines
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
+from muselets.words.parts import Parts, chosen_notes
 
 # Staves are told apart by their place in the score, as far as this one, which stands for all the rest.
 LAST_STAFF = 3
+CLASS_BITS = 1 << np.arange(128) % 12
 # A played note may overlap the next onset by this many quarter notes, or this share of itself, unheard.
 _LEGATO, _LEGATO_SHARE = 0.06, 0.2
 # Notes are struck together if they are closer than this share of the piece's typical time between onsets.
@@ -25,14 +31,14 @@ _VOICE_MEMORY, _SEMITONES_PER_ATTACK = 4, 2.6
 
 
 class Material:
-    """One piece's notes in each form that a view may read. A form is made when it is first asked for."""
+    """A batch's notes in each form that a view may read. A form is made when it is first asked for."""
 
-    def __init__(self, notes: Notes, bars: Bars) -> None:
-        self.notes, self.bars = notes, bars
+    def __init__(self, batch: Batch, parts: Parts = "all") -> None:
+        self.batch, self.notes = batch, chosen_notes(batch, parts)
 
     @cached_property
     def melodies(self) -> "Melodies":
-        return Melodies(self.notes, self.bars)
+        return Melodies(self.notes, self.batch)
 
     @cached_property
     def chords(self) -> "SoundingChords":
@@ -44,7 +50,7 @@ class Material:
 
     @cached_property
     def attacks(self) -> "Attacks":
-        return Attacks(self.notes, self.bars)
+        return Attacks(self.notes, self.batch)
 
     @cached_property
     def treble(self) -> "OuterLine":
@@ -58,134 +64,139 @@ class Material:
 class Line(ABC):
     """Single notes, one line after another."""
 
-    pitch: np.ndarray  # semitones
-    line: np.ndarray  # numbered from 0
-    length: np.ndarray  # quarter notes to the line's next onset
+    def __init__(self, pitch: np.ndarray, line: np.ndarray, length: np.ndarray) -> None:
+        self.pitch = pitch  # semitones
+        self.line = line  # ascending
+        self.length = length  # quarter notes to the line's next onset
+        self._runs: dict[tuple[int, bool], np.ndarray] = {}
 
     def runs(self, notes: int, repeats: bool = True) -> np.ndarray:
         """Notes x runs: the rows of every so many notes in a line, with or without repeated notes."""
-        if repeats:
-            runs = successive(notes, len(self.pitch))
-        else:
-            runs = self._changes[successive(notes, len(self._changes))]
-        is_one_line = not len(self.line) or not self.line[-1]
-        return runs if is_one_line else runs.compress(self.line[runs[0]] == self.line[runs[-1]], axis=1)
+        if (notes, repeats) not in self._runs:
+            rows = np.s_[:] if repeats else np.flatnonzero(begins(self.pitch) | begins(self.line))
+            runs = runs_within(self.line[rows], notes)
+            self._runs[notes, repeats] = runs if isinstance(rows, slice) else rows[runs]
+        return self._runs[notes, repeats]
 
     @abstractmethod
-    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Occurrences:
+    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
         """A word for each run. The last axis of each array of symbols follows the runs."""
-
-    @cached_property
-    def _changes(self) -> np.ndarray:
-        return np.flatnonzero((np.diff(self.pitch, prepend=-1) != 0) | (np.diff(self.line, prepend=-1) != 0))
 
 
 class Melodies(Line):
     """The notes of the staves' top lines, line after line."""
 
-    def __init__(self, notes: Notes, bars: Bars) -> None:
-        self.lines, self.bars = staff_lines(notes), bars
-        self.notes, self.length = self.lines.notes, self.lines.length
-        self.pitch = semitones(self.notes.pitch)
-        self.line = np.cumsum(np.diff(self.lines.line, prepend=self.lines.line[:1]) != 0)
-        self.staff = np.minimum(self.line, LAST_STAFF)
+    def __init__(self, notes: BatchNotes, batch: Batch) -> None:
+        self.lines, self.batch = staff_lines(notes), batch
+        self.notes, self.piece = self.lines.notes, self.lines.notes.piece
+        super().__init__(semitones(self.notes.pitch), begins(self.lines.line).cumsum(), self.lines.length)
+        self.place, self.staves = staff_places(self.line, self.piece)
+        self.staff = np.minimum(self.place, LAST_STAFF)
         self.held = np.minimum(self.notes.duration, self.length)
-        self.end = self.notes.onset + self.held
 
-    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Occurrences:
-        first, notes = runs[0], self.notes
-        return Occurrences.of(
-            *_side_by_side(symbols),
-            part=notes.part[first],
-            staff=notes.staff[first],
-            bar=notes.bar[first],
-            start=notes.onset[first],
-            end=self.end[runs[-1]],
-        )
+    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
+        first, last, notes = runs[0], runs[-1], self.notes
+
+        def places() -> dict[str, Any]:
+            where = {"part": notes.part[first], "staff": notes.staff[first], "bar": notes.bar[first]}
+            return {**where, "start": notes.onset[first], "end": notes.onset[last] + self.held[last]}
+
+        return Found.in_columns(symbols, self.piece[first], places)
 
 
 class Chords:
     """One chord per onset. `pitch` has chord after chord, each from its bass up and without unisons."""
 
-    def __init__(self, notes: Notes, heads: np.ndarray, pitch: np.ndarray, size: np.ndarray) -> None:
-        """`heads` is each chord's first row in `notes`."""
-        self.onset, self.bar = notes.onset[heads], notes.bar[heads]
-        last = (notes.onset + notes.duration).max(initial=0)
-        self.end = np.append(self.onset[1:], last)[: len(heads)]
-        self.pitch, self.size = pitch, size
+    def __init__(self, notes: BatchNotes, of_note: np.ndarray) -> None:
+        """`of_note` is the chord in which each note is struck."""
+        self.notes, self.of_note = notes, of_note
+        heads = np.flatnonzero(begins(of_note))
+        self.onset, self.bar, self.piece = notes.onset[heads], notes.bar[heads], notes.piece[heads]
+        self.end, (first, size) = np.roll(self.onset, -1), spans(self.piece)
+        self.end[first + size - 1] = np.maximum.reduceat(notes.onset + notes.duration, heads[first])
+        keys = np.clip(semitones(notes.pitch), 0, 127)
+        self.pitch, self.size, self.struck = _sounding(np.append(heads, len(notes)), self.stop, keys)
         self.first = np.cumsum(self.size) - self.size
         self.chord = np.repeat(np.arange(len(heads)), self.size)
         self.bass, self.top = self.pitch[self.first], self.pitch[self.first + self.size - 1]
         self.above_bass = self.pitch - self.bass[self.chord]
-        self.classes = np.bitwise_or.reduceat(1 << self.above_bass % 12, self.first)  # bit 0 is the bass
+        self.classes = np.bitwise_or.reduceat(CLASS_BITS[self.above_bass], self.first)  # bit 0 is the bass
+        self._runs: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.onset)
 
-    def at(self, notes: Notes) -> np.ndarray:
-        """The chord in which each note is struck."""
-        return np.searchsorted(self.onset, notes.onset, side="right") - 1
+    @cached_property
+    def stop(self) -> np.ndarray:
+        """The first chord in which each note no longer counts."""
+        return self.of_note + 1
+
+    def first_from(self, quarters: np.ndarray, piece: np.ndarray) -> np.ndarray:
+        """The first chord at or after each time, or the one after its piece's last."""
+        return in_order(self.onset, self.piece).searchsorted(in_order(quarters, piece))
 
     def runs(self, chords: int) -> np.ndarray:
         """Chords x runs: the numbers of every so many successive chords."""
-        return successive(chords, len(self))
+        if chords not in self._runs:
+            self._runs[chords] = runs_within(self.piece, chords)
+        return self._runs[chords]
 
-    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Occurrences:
-        first = runs[0]
-        return Occurrences.of(
-            *_side_by_side(symbols), bar=self.bar[first], start=self.onset[first], end=self.end[runs[-1]]
-        )
+    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
+        return Found.in_columns(symbols, self.piece[runs[0]], lambda: self._places(runs))
+
+    def words_of(self, runs: np.ndarray, symbols: np.ndarray, length: np.ndarray) -> Found:
+        """Words of unequal length, from the symbols of word after word."""
+        first = np.cumsum(length) - length
+        return Found.of(symbols, first, length, self.piece[runs[0]], lambda: self._places(runs))
+
+    def _places(self, runs: np.ndarray) -> dict[str, Any]:
+        return {"bar": self.bar[runs[0]], "start": self.onset[runs[0]], "end": self.end[runs[-1]]}
 
 
 class SoundingChords(Chords):
     """All the pitches that sound at each onset, struck or held."""
 
-    def __init__(self, notes: Notes) -> None:
-        heads = np.flatnonzero(np.diff(chord_numbers(notes), prepend=-1))
-        self.onset = notes.onset[heads]
-        pitch, size, self.struck = _sounding(np.append(heads, len(notes)), self.stop(notes), _keys(notes))
-        super().__init__(notes, heads, pitch, size)
+    def __init__(self, notes: BatchNotes) -> None:
+        super().__init__(notes, begins(chord_numbers(notes)).cumsum() - 1)
 
-    def stop(self, notes: Notes) -> np.ndarray:
-        """The first chord in which each note no longer sounds."""
+    @cached_property
+    def stop(self) -> np.ndarray:
+        notes = self.notes
         ends = notes.onset + notes.duration - np.minimum(_LEGATO, _LEGATO_SHARE * notes.duration)
-        return np.maximum(np.searchsorted(self.onset, ends), self.at(notes) + 1)
+        return np.maximum(self.first_from(ends, notes.piece), self.of_note + 1)
 
 
 class Attacks(Chords):
     """The pitches that are struck together. No staff, note length, bar line or unit of time affects them."""
 
-    def __init__(self, notes: Notes, bars: Bars) -> None:
-        self.notes, self.bars = notes, bars
-        # The median gap by time, not by count, which the tiny gaps within played chords would decide.
-        gaps = np.sort(np.diff(notes.onset))
-        typical = gaps[np.searchsorted(np.cumsum(gaps), gaps.sum() / 2)] if len(gaps) else 0.0
-        attack = _attack_numbers(notes.onset.copy(), _ATTACK_SPREAD * typical)
-        attack_of_pitch, pitch = np.divmod(np.unique(128 * attack + _keys(notes)), 128)
-        super().__init__(
-            notes, np.flatnonzero(np.diff(attack, prepend=-1)), pitch, np.bincount(attack_of_pitch)
-        )
+    def __init__(self, notes: BatchNotes, batch: Batch) -> None:
+        self.batch, gaps, (first, size) = batch, np.diff(notes.onset), spans(notes.piece)
+        typical = [_typical_gap(gaps[start : stop - 1]) for start, stop in pairwise([*first, len(notes)])]
+        spread = _ATTACK_SPREAD * np.repeat(typical, size)
+        super().__init__(notes, _attack_numbers(notes.piece, notes.onset, spread))
         self.gap = np.diff(self.onset)
 
     def groups(self, notes: int) -> tuple[np.ndarray, np.ndarray]:
         """Every so many successive notes, in chords or not: their outer attacks and sorted pitches."""
-        rows = successive(notes, len(self.pitch))
-        return self.chord[rows[[0, -1]]], np.sort(self.pitch[rows], axis=0)
+        rows = runs_within(self.piece[self.chord], notes)
+        pitches = self.pitch.astype(np.int8)[rows]
+        for last in range(1, notes):  # an insertion sort of all groups at once; `np.sort` takes them in turn
+            for upper in range(last, 0, -1):
+                pair = pitches[upper - 1 : upper + 1]
+                pair[:] = np.minimum(*pair), np.maximum(*pair)
+        return self.chord[rows[:: notes - 1]], pitches
 
     @cached_property
     def sixes(self) -> tuple[np.ndarray, np.ndarray]:
         return self.groups(6)
 
-    def voice_runs(self, notes: int) -> np.ndarray:
-        """Notes x runs: rows of `pitch`, each continuing the voice of the one before."""
-        rows = [np.arange(len(self.pitch))]
-        for _ in range(notes - 1):
-            rows.insert(0, self._predecessors[rows[0]])
-        return np.array(rows).compress(rows[0] >= 0, axis=1)
-
     @cached_property
-    def _predecessors(self) -> np.ndarray:
-        return np.append(_nearest_earlier(self.pitch, self.chord, self.first), -1)  # row -1 leads to -1
+    def voice_steps(self) -> np.ndarray:
+        """2 x steps: rows of `pitch`, the second continuing the voice of the first."""
+        since = self.first[np.maximum(np.arange(len(self)) - _VOICE_MEMORY, first_rows(self.piece))]
+        earlier = _nearest_earlier(self.pitch, self.chord, since, self.first)
+        later = np.flatnonzero(earlier >= 0)
+        return np.array([earlier[later], later])
 
 
 class OuterLine(Line):
@@ -193,13 +204,23 @@ class OuterLine(Line):
 
     def __init__(self, attacks: Attacks, upper: bool) -> None:
         self.attacks, pitch = attacks, attacks.top if upper else attacks.bass
-        self.attack = np.flatnonzero(_is_outermost(pitch if upper else -pitch))
-        self.pitch, self.line = pitch[self.attack], np.zeros(len(self.attack), int)
-        onset = attacks.onset[self.attack]
-        self.length = np.diff(onset, append=onset[-1:])  # the last has none: that would be its written length
+        self.attack = np.flatnonzero(_is_outermost(pitch if upper else -pitch, attacks.piece))
+        # A line's last note has no length: that would be its written one.
+        length = np.diff(attacks.onset[self.attack])
+        super().__init__(pitch[self.attack], attacks.piece[self.attack], length)
 
-    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Occurrences:
-        return self.attacks.words(self.attack[runs[[0, -1]]], *symbols)
+    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
+        return self.attacks.words(self.attack[runs[:: len(runs) - 1]], *symbols)
+
+
+class Duets(NamedTuple):
+    """Pair of staves after pair, each chord at which both sound and either moves."""
+
+    staves: np.ndarray  # 2 x moves
+    chord: np.ndarray
+    upper: np.ndarray  # the pitches
+    lower: np.ndarray
+    stretch: np.ndarray  # equal for the moves of a pair until either staff moves alone
 
 
 class Voices:
@@ -210,111 +231,133 @@ class Voices:
 
     def __init__(self, melodies: Melodies, chords: SoundingChords) -> None:
         self.melodies, self.chords = melodies, chords
-        shape = min(melodies.line.max(initial=-1) + 1, self.MOST), len(chords)
-        rows = np.flatnonzero(melodies.line < self.MOST)
-        self.chord_of_note = chords.at(melodies.notes)
-        self.above_bass = (
-            melodies.pitch - chords.bass[self.chord_of_note]
-        ) % 12  # for each note of `melodies`
-        struck = np.full(shape, -1)
-        struck[melodies.line[rows], self.chord_of_note[rows]] = rows
+        self.staves = np.minimum(melodies.staves[melodies.piece.searchsorted(chords.piece)], self.MOST)
+        # These two follow the notes of `melodies`.
+        self.chord_of_note = chords.of_note[melodies.lines.rows]
+        self.above_bass = (melodies.pitch - chords.bass[self.chord_of_note]) % 12
+        rows = np.flatnonzero(melodies.place < self.MOST)
+        struck = np.full((self.staves.max(initial=0), len(chords)), -1)
+        struck[melodies.place[rows], self.chord_of_note[rows]] = rows
         latest = np.maximum.accumulate(struck, axis=1)
-        sounds = (latest >= 0) & (chords.stop(melodies.notes)[latest] > np.arange(len(chords)))
-        self.state = sounds.astype(np.int32) + (struck >= 0)
+        sounds = (latest >= 0) & (chords.stop[melodies.lines.rows][latest] > np.arange(len(chords)))
+        self.state = sounds.astype(np.int8) + (struck >= 0)
         self.pitch = melodies.pitch[latest]
 
     @cached_property
-    def duets(self) -> tuple[np.ndarray, ...]:
-        """Pair after pair, wherever either staff moves: the staves, the chord, and whether both sound."""
-        staves = np.array(np.triu_indices(len(self.state), 1))
-        states = self.state[staves]
-        pair, chord = np.nonzero(states.max(axis=0) == self.STRUCK)
-        return staves[:, pair], chord, states.min(axis=0)[pair, chord] != self.SILENT
+    def duets(self) -> Duets:
+        pairs = np.array(np.triu_indices(len(self.state), 1))
+        states = self.state[pairs]
+        moves, both = np.maximum(*states) == self.STRUCK, np.minimum(*states) != self.SILENT
+        breaks = (moves & ~both) | begins(self.chords.piece)
+        at = np.flatnonzero(moves & both)
+        pair = at // max(len(self.chords), 1)
+        chord, staves = at - pair * len(self.chords), pairs.take(pair, axis=1)
+        upper, lower = self.pitch.take(staves * len(self.chords) + chord)
+        return Duets(staves, chord, upper, lower, breaks.cumsum()[at])
 
-    def duet_runs(self, moves: int) -> tuple[np.ndarray, np.ndarray]:
-        """Successive moves of two sounding staves: the staves, 2 x 1 x runs; the chords, moves x runs."""
-        staves, chord, both = self.duets
-        runs, pair = successive(moves, len(chord)), self.MOST * staves[0] + staves[1]
-        runs = runs.compress(both[runs].all(axis=0) & (pair[runs[0]] == pair[runs[-1]]), axis=1)
-        return staves[:, runs[:1]], chord[runs]
+    def duet_runs(self, moves: int) -> np.ndarray:
+        """Moves x runs: successive rows of `duets`."""
+        return runs_within(self.duets.stretch, moves)
+
+    def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
+        return self.chords.words(self.duets.chord[runs[:: max(len(runs) - 1, 1)]], *symbols)
 
 
-def successive(length: int, size: int) -> np.ndarray:
-    """Length x runs: every run of successive rows in an array of this size."""
-    return np.arange(length)[:, None] + np.arange(size - length + 1)
+def runs_within(keys: np.ndarray, length: int) -> np.ndarray:
+    """Length x runs: every run of successive rows that have one key. Keys ascend."""
+    first = np.flatnonzero(keys[length - 1 :] == keys[: max(len(keys) - length + 1, 0)])
+    return first + np.arange(length)[:, None]
 
 
-def latest_equal(symbols: np.ndarray) -> np.ndarray:
-    """For each column of symbols from -16 to 15, the nearest earlier column that equals it, or -1."""
-    codes = 32 ** np.arange(len(symbols)) @ symbols.astype(np.int64)
-    order = np.argsort(codes, kind="stable")
-    repeats = np.flatnonzero(np.diff(codes[order]) == 0)
-    earlier = np.full(len(codes), -1)
-    earlier[order[repeats + 1]] = order[repeats]
+def staff_places(staff: np.ndarray, piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From staves numbered through the batch: each row's staff within its piece, and how many that has."""
+    first, size = spans(piece)
+    top, bottom = np.minimum.reduceat(staff, first), np.maximum.reduceat(staff, first)
+    return staff - np.repeat(top, size), np.repeat(bottom - top + 1, size)
+
+
+def latest_equal(symbols: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """For each column of symbols from -16 to 15, the nearest equal one earlier in its piece, or -1."""
+    codes = sum((row.astype(np.int64) << 5 * place for place, row in enumerate(symbols)), np.int64(0))
+    order = stable_order(codes)
+    repeats = np.flatnonzero(~(begins(codes[order]) | begins(piece[order])))
+    earlier = np.full(len(piece), -1)
+    earlier[order[repeats]] = order[repeats - 1]
     return earlier
 
 
-def _keys(notes: Notes) -> np.ndarray:
-    return np.clip(semitones(notes.pitch), 0, 127)
+def _typical_gap(gaps: np.ndarray) -> float:
+    """The median by time, not by count, which the tiny gaps within played chords would decide."""
+    gaps = np.sort(gaps)
+    return gaps[gaps.cumsum().searchsorted(gaps.sum() / 2)] if len(gaps) else 0.0
 
 
-def _side_by_side(symbols: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
-    """Runs from arrays whose last axis follows the words."""
-    table = np.vstack(symbols, dtype=np.int32, casting="unsafe").T
-    words, length = table.shape
-    return table.ravel(), np.arange(words) * length, length
+def _is_outermost(height: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    before, after = np.full((2, len(height)), -128)
+    for shift in range(1, _OUTER_CONTEXT + 1):
+        is_near = piece[shift:] == piece[:-shift]
+        np.maximum(before[shift:], height[:-shift], out=before[shift:], where=is_near)
+        np.maximum(after[:-shift], height[shift:], out=after[:-shift], where=is_near)
+    return height >= np.minimum(before, after) - _OUTER_REACH
 
 
 @kernel()
 def _sounding(heads: np.ndarray, stop: np.ndarray, pitch: np.ndarray) -> tuple[np.ndarray, ...]:
     """The chords' pitches, and for each chord how many sound and how many of those are struck."""
-    chords = len(heads) - 1
-    size, struck = np.zeros(chords, np.int64), np.zeros(chords, np.int64)
-    since, until = np.full(128, -1), np.zeros(128, np.int64)
-    pitches = []
+    chords, most = len(heads) - 1, 0
     for chord in range(chords):
         for row in range(heads[chord], heads[chord + 1]):
-            struck[chord] += since[pitch[row]] != chord
-            since[pitch[row]] = chord
-            until[pitch[row]] = max(until[pitch[row]], stop[row])
-        for key in range(128):
+            most += stop[row] - chord
+    pitches = np.empty(min(most, 128 * chords), np.int64)
+    size, struck = np.zeros(chords, np.int64), np.zeros(chords, np.int64)
+    since, until = np.zeros(128, np.int64), np.zeros(128, np.int64)
+    first = used = 0
+    for chord in range(chords):
+        held, first = first, used
+        for key in pitches[held:first]:
             if until[key] > chord:
-                pitches.append(key)
-                size[chord] += 1
-    return np.array(pitches, np.int64), size, struck
+                pitches[used] = key
+                used += 1
+        for row in range(heads[chord], heads[chord + 1]):
+            key = pitch[row]
+            if until[key] <= chord:  # a new pitch, put in its place
+                at, used = used, used + 1
+                while at > first and pitches[at - 1] > key:
+                    pitches[at] = pitches[at - 1]
+                    at -= 1
+                pitches[at] = key
+            struck[chord] += since[key] != chord + 1
+            since[key], until[key] = chord + 1, max(until[key], stop[row])
+        size[chord] = used - first
+    return pitches[:used], size, struck
 
 
 @kernel()
-def _attack_numbers(onset: np.ndarray, spread: float) -> np.ndarray:
+def _attack_numbers(piece: np.ndarray, onset: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """A note joins an attack if it is within `spread` of its last note, and twice that of its first."""
     attack = np.zeros(len(onset), np.int64)
     first = 0
     for row in range(1, len(onset)):
         gap = onset[row] - onset[row - 1]
+        is_late = gap > spread[row] or (gap > 0 and onset[row] - onset[first] > 2 * spread[row])
         attack[row] = attack[row - 1]
-        if gap > spread or (gap > 0 and onset[row] - onset[first] > 2 * spread):
+        if is_late or piece[row] != piece[first]:
             attack[row] += 1
             first = row
     return attack
 
 
 @kernel()
-def _nearest_earlier(pitch: np.ndarray, attack: np.ndarray, first: np.ndarray) -> np.ndarray:
-    nearest = np.full(len(pitch), -1)
+def _nearest_earlier(
+    pitch: np.ndarray, attack: np.ndarray, since: np.ndarray, first: np.ndarray
+) -> np.ndarray:
+    """For each note, the nearest of the rows from its attack's `since` to before its `first`, or -1."""
+    nearest = np.empty(len(pitch), np.int64)
     for row in range(len(pitch)):
-        least = np.inf
-        for other in range(first[max(attack[row] - _VOICE_MEMORY, 0)], first[attack[row]]):
+        least, best = np.inf, -1
+        for other in range(since[attack[row]], first[attack[row]]):
             distance = abs(pitch[row] - pitch[other]) + _SEMITONES_PER_ATTACK * (attack[row] - attack[other])
             if distance < least:
-                least, nearest[row] = distance, other
+                least, best = distance, other
+        nearest[row] = best
     return nearest
-
-
-@kernel()
-def _is_outermost(height: np.ndarray) -> np.ndarray:
-    kept = np.ones(len(height), np.bool_)
-    for row in range(1, len(height) - 1):
-        before = height[max(row - _OUTER_CONTEXT, 0) : row].max()
-        after = height[row + 1 : row + 1 + _OUTER_CONTEXT].max()
-        kept[row] = height[row] >= min(before, after) - _OUTER_REACH
-    return kept

@@ -7,9 +7,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from muselets.score.batch import in_order, medians
 from muselets.score.phrase import Event, Phrase
-from muselets.words.occurrences import Occurrences
-from muselets.words.style.material import Attacks, Line, Melodies, latest_equal, successive
+from muselets.words.occurrences import Found
+from muselets.words.style.material import Attacks, Line, Melodies, latest_equal
 from muselets.words.style.reading import (
     GENERIC,
     LENGTH_STEP,
@@ -45,7 +46,7 @@ _NEW = -1  # in place of the time since a figure was last heard
 _FIGURE = (0, 2, 4, 5, 7)
 
 
-def find_intervals(melodies: Melodies) -> Occurrences:
+def find_intervals(melodies: Melodies) -> Found:
     runs = melodies.runs(4)
     return melodies.words(runs, melodies.staff[runs[0]], unigrams(melodies.lines, "melodic", 1)[runs[:-1]])
 
@@ -55,17 +56,17 @@ def read_intervals(staff: int, *quarter_tones: int) -> Reading:
     return phrase, on_staff(staff, f"{phrase} in any key")
 
 
-def find_step(melodies: Melodies) -> Occurrences:
+def find_step(melodies: Melodies) -> Found:
     runs = melodies.runs(2)
     return melodies.words(runs, melodies.staff[runs[0]], unigrams(melodies.lines, "melodic", 1)[runs[0]])
 
 
-def find_contour(line: Line) -> Occurrences:
+def find_contour(line: Line) -> Found:
     runs = line.runs(4)
     return line.words(runs, ROUGH(_steps(line, runs)))
 
 
-def find_turn(line: Line) -> Occurrences:
+def find_turn(line: Line) -> Found:
     runs = line.runs(3, repeats=False)
     return line.words(runs, ROUGH(_steps(line, runs)))
 
@@ -75,7 +76,7 @@ def read_moves(*moves: int) -> Reading:
     return phrase_of(2 * steps, "melodic", 1), ", ".join(map(ROUGH.name, moves))
 
 
-def find_zigzag(line: Line) -> Occurrences:
+def find_zigzag(line: Line) -> Found:
     runs = line.runs(4, repeats=False)
     return line.words(runs, np.sign(_steps(line, runs)))
 
@@ -84,7 +85,7 @@ def read_zigzag(*directions: int) -> Reading:
     return line_of(2 * np.cumsum([0, *directions])), ", ".join(_DIRECTIONS[each] for each in directions)
 
 
-def find_two_steps(line: Line) -> Occurrences:
+def find_two_steps(line: Line) -> Found:
     runs = line.runs(3)
     return line.words(runs, _steps(line, runs))
 
@@ -93,7 +94,7 @@ def read_two_steps(first: int, second: int) -> Reading:
     return line_of([0, first, first + second]), f"{motion_name(first)}, {motion_name(second)}"
 
 
-def find_cell(notes: int, line: Line) -> Occurrences:
+def find_cell(notes: int, line: Line) -> Found:
     runs = line.runs(notes, repeats=False)
     return line.words(runs, UNTRANSPOSED[np.bitwise_or.reduce((1 << line.pitch % 12)[runs])])
 
@@ -103,7 +104,7 @@ def read_cell(notes: int, classes: int) -> Reading:
     return phrase, f"{_NUMBERS[notes]} notes on pitches like {' '.join(map(class_names, phrase.events))}"
 
 
-def find_spread(notes: int, line: Line) -> Occurrences:
+def find_spread(notes: int, line: Line) -> Found:
     runs = line.runs(notes)
     return line.words(runs, np.clip(_on_circle_of_fifths(line, runs)[1], min(_SCALES), max(_SCALES)))
 
@@ -128,7 +129,7 @@ def _example(notes: int, size: int, spread: int) -> tuple[Phrase, str]:
     return phrase, " ".join(map(class_names, phrase.events))
 
 
-def find_scale(melodies: Melodies) -> Occurrences:
+def find_scale(melodies: Melodies) -> Found:
     runs = melodies.runs(3)
     size, spread = _on_circle_of_fifths(melodies, runs)
     return melodies.words(runs, size, np.clip(spread, min(_SCALES), max(_SCALES)))
@@ -140,7 +141,7 @@ def read_scale(size: int, spread: int) -> Reading:
     return phrase, f"three notes on {kind}, as {names}"
 
 
-def find_fifths(melodies: Melodies) -> Occurrences:
+def find_fifths(melodies: Melodies) -> Found:
     runs = melodies.runs(4)
     return melodies.words(runs, *_on_circle_of_fifths(melodies, runs))
 
@@ -152,7 +153,7 @@ def read_fifths(size: int, spread: int) -> Reading:
     return phrase, f"four notes on {kind}, as {names}"
 
 
-def find_compass(melodies: Melodies) -> Occurrences:
+def find_compass(melodies: Melodies) -> Found:
     runs = melodies.runs(4, repeats=False)
     return melodies.words(runs, np.ptp(melodies.pitch[runs], axis=0))
 
@@ -161,7 +162,7 @@ def read_compass(semitones: int) -> Reading:
     return plainest([0], [semitones]), f"compass of four notes: {interval_name(semitones)}"
 
 
-def find_pitches(melodies: Melodies) -> Occurrences:
+def find_pitches(melodies: Melodies) -> Found:
     runs = melodies.runs(3)
     return melodies.words(runs, melodies.pitch[runs])
 
@@ -171,7 +172,7 @@ def read_pitches(*pitches: int) -> Reading:
     return phrase, f"{phrase} at this pitch"
 
 
-def find_pitch_pairs(melodies: Melodies) -> Occurrences:
+def find_pitch_pairs(melodies: Melodies) -> Found:
     runs = np.hstack([melodies.runs(notes)[[0, -1]] for notes in (2, 3, 4)])
     return melodies.words(runs, melodies.staff[runs[0]], melodies.pitch[runs])
 
@@ -190,7 +191,7 @@ def _note(length: int, held: int) -> tuple[list[Event], str]:
     return [Event(PLACEHOLDER, sounding), Event((), rest)], f"{sounding / 4} rest({rest / 4})"
 
 
-def find_gesture(melodies: Melodies) -> Occurrences:
+def find_gesture(melodies: Melodies) -> Found:
     runs = melodies.runs(3)
     changes = (np.diff(column[runs], axis=0) for column in (melodies.pitch, note_values(melodies.length)))
     return melodies.words(runs, melodies.staff[runs[0]], *map(np.sign, changes))
@@ -201,8 +202,8 @@ def read_gesture(staff: int, *changes: int) -> Reading:
     return phrase, on_staff(staff, text)
 
 
-def find_loose_gesture(line: Line) -> Occurrences:
-    runs = line.runs(3)[:, :-1]
+def find_loose_gesture(line: Line) -> Found:
+    runs = line.runs(4)[:-1]  # the last note has no length
     return line.words(runs, np.sign(_steps(line, runs)), _growths(line.length[runs]))
 
 
@@ -215,7 +216,7 @@ def read_loose_gesture(*changes: int) -> Reading:
     return with_lengths(notes, growths), ", then ".join(names)
 
 
-def find_proportions(melodies: Melodies) -> Occurrences:
+def find_proportions(melodies: Melodies) -> Found:
     runs = melodies.runs(4)
     return melodies.words(runs, unigrams(melodies.lines, "rhythmic", LENGTH_STEP)[runs[:-1]])
 
@@ -225,8 +226,8 @@ def read_proportions(*ratios: int) -> Reading:
     return phrase, f"{phrase} in any unit"
 
 
-def find_pace(attacks: Attacks) -> Occurrences:
-    runs = successive(5, len(attacks.gap))
+def find_pace(attacks: Attacks) -> Found:
+    runs = attacks.runs(6)[:-1]
     return attacks.words(runs, _growths(attacks.gap[runs]))
 
 
@@ -235,7 +236,7 @@ def read_pace(*growths: int) -> Reading:
     return Phrase(events, has_pitch=False), f"time between onsets: {', '.join(map(growth_name, growths))}"
 
 
-def find_articulation(melodies: Melodies) -> Occurrences:
+def find_articulation(melodies: Melodies) -> Found:
     runs = melodies.runs(2)
     touch = np.searchsorted(_TOUCH_LIMITS, melodies.held / melodies.length)
     growth = np.sign(note_values(melodies.length[runs[1]] / melodies.length[runs[0]]))
@@ -255,7 +256,7 @@ def read_articulation(first: int, second: int, move: int, growth: int) -> Readin
     return Phrase(tuple(events)), text
 
 
-def find_rhythm(melodies: Melodies) -> Occurrences:
+def find_rhythm(melodies: Melodies) -> Found:
     runs = melodies.runs(2)
     lengths, held = note_values(melodies.length), note_values(melodies.held)
     return melodies.words(runs, melodies.staff[runs[0]], lengths[runs], held[runs])
@@ -266,9 +267,9 @@ def read_rhythm(staff: int, first: int, second: int, first_held: int, second_hel
     return Phrase((*events, *more), has_pitch=False), on_staff(staff, f"{name} {next_name}")
 
 
-def find_beat(melodies: Melodies) -> Occurrences:
+def find_beat(melodies: Melodies) -> Found:
     runs, onset = melodies.runs(1), melodies.notes.onset
-    downbeat = melodies.bars.frames()[0][melodies.bars.index_at(onset + 0.499 / _PLACES)]
+    downbeat = melodies.batch.frames()[0][melodies.batch.bar_at(onset + 0.499 / _PLACES, melodies.piece)]
     place = np.rint((onset - downbeat) * _PLACES)
     return melodies.words(
         runs, melodies.staff, place, note_values(melodies.length), note_values(melodies.held)
@@ -282,11 +283,13 @@ def read_beat(staff: int, place: int, length: int, held: int) -> Reading:
     return Phrase((*wait, *events), has_pitch=False), on_staff(staff, f"{name} on beat {beat:g}")
 
 
-def find_sequence(attacks: Attacks) -> Occurrences:
+def find_sequence(attacks: Attacks) -> Found:
     runs = attacks.runs(5)
-    earlier = latest_equal(GENERIC(np.diff(attacks.top[runs], axis=0)))
-    lag = np.rint(2 * np.log2(runs[0] - earlier))  # in half octaves
-    shift = GENERIC(attacks.top[runs[0]] - attacks.top[earlier])
+    now = runs[0]
+    earlier = latest_equal(GENERIC(np.diff(attacks.top[runs], axis=0)), attacks.piece[now])
+    then = now[earlier]
+    lag = np.rint(2 * np.log2(np.maximum(now - then, 1)))  # in half octaves
+    shift = GENERIC(attacks.top[now] - attacks.top[then])
     return attacks.words(runs, np.where(earlier < 0, _NEW, lag), np.where(earlier < 0, 0, shift))
 
 
@@ -300,13 +303,13 @@ def read_sequence(lag: int, shift: int) -> Reading:
     ), f"a figure of five notes again after about {notes_name(round(2 ** (lag / 2)))}, {where}"
 
 
-def find_imitation(melodies: Melodies) -> Occurrences:
+def find_imitation(melodies: Melodies) -> Found:
     runs, onset = melodies.runs(5), melodies.notes.onset
-    runs = runs[:, np.argsort(onset[runs[0]], kind="stable")]
+    runs = runs.take(np.argsort(in_order(onset, melodies.piece)[runs[0]], kind="stable"), axis=1)
     ratios = note_values(melodies.length[runs[1:-1]] / melodies.length[runs[:-2]]).clip(-16, 15)
-    earlier = latest_equal(np.vstack([GENERIC(_steps(melodies, runs)), ratios]))
+    earlier = latest_equal(np.vstack([GENERIC(_steps(melodies, runs)), ratios]), melodies.piece[runs[0]])
     now, then = runs[0], runs[0, earlier]
-    unit = np.median(melodies.length) if len(now) else 1.0
+    unit = medians(melodies.length, melodies.piece)[now]
     wait = (
         np.floor(np.log2(np.maximum((onset[now] - onset[then]) / unit, 0.5)) + 0.500001) + 1
     )  # 0 is at once

@@ -1,6 +1,6 @@
 """The views side by side, as one kind of word."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -8,13 +8,15 @@ from scipy import sparse
 from muselets.checks import check_choice
 from muselets.errors import MuseletsError
 from muselets.score import Piece
+from muselets.score.batch import Batch, batches
 from muselets.score.phrase import Phrase
-from muselets.words.base import Tokeniser, require_pieces
-from muselets.words.occurrences import Occurrences
-from muselets.words.parts import Parts, check_parts, chosen_notes
+from muselets.words.base import BatchTokeniser
+from muselets.words.counting import tally_on_cores
+from muselets.words.occurrences import Found
+from muselets.words.parts import Parts, check_parts
 from muselets.words.style.material import Material
 from muselets.words.style.views import EXTRA, PORTABLE_FORMS, VIEWS
-from muselets.words.vocabulary import Tally, tally
+from muselets.words.vocabulary import Tally
 from muselets.words.weights import TfIdf, balanced
 
 _FORMAT_1_VIEWS = 24
@@ -24,7 +26,7 @@ _PREFIXES = {
 }  # some share their readings with the staves' lines
 
 
-class StyleWords(Tokeniser):
+class StyleWords(BatchTokeniser):
     """Short melodic, rhythmic, harmonic and contrapuntal words, from pitches and times alone.
 
     Each kind of word is a view; docs/attribution.md lists them.
@@ -106,25 +108,8 @@ class StyleWords(Tokeniser):
         shares = np.sqrt(np.array(self.weighting().view_weights))
         return balanced(counts, self.vocabulary_.words.view, shares) if self.balance else counts
 
-    def occurrences(self, piece: Piece) -> Occurrences:
-        return Occurrences.joined(list(self.occurrences_by_view(piece)))
-
-    def occurrences_by_view(self, piece: Piece) -> Iterator[Occurrences]:
-        """`occurrences` in parts, for a caller that need not hold a long piece's words all at once."""
-        return find_views(piece, self._chosen(), self.parts)
-
-    def prepare(self, pieces: Sequence[Piece]) -> Tally:
-        """Count each view of each piece as a row, to bound the memory, and then join each piece's rows."""
-        self.check()
-        counted = tally(
-            found for piece in require_pieces(pieces) for found in self.occurrences_by_view(piece)
-        )
-        by_view = counted.counts  # columns are in order of view, so the joined rows are sorted
-        starts = by_view.indptr[:: len(self._chosen())].copy()
-        counts = sparse.csr_array(
-            (by_view.data, by_view.indices, starts), (len(starts) - 1, by_view.shape[1])
-        )
-        return Tally(counts, counted.vocabulary)
+    def find(self, batch: Batch) -> Iterator[Found]:
+        return find_views(batch, self._chosen(), self.parts)
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
         return VIEWS[view].read(*symbols.tolist())[0]
@@ -141,13 +126,15 @@ class StyleWords(Tokeniser):
         return [number for number, view in enumerate(VIEWS) if view.name not in unused]
 
 
-def find_views(piece: Piece, numbers: Sequence[int], parts: Parts = "all") -> Iterator[Occurrences]:
+def find_views(batch: Batch, numbers: Sequence[int], parts: Parts = "all") -> Iterator[Found]:
     """The words of each of these views in turn."""
-    material = Material(chosen_notes(piece, parts), piece.bars)
+    material = Material(batch, parts)
     for number in numbers:
-        found = VIEWS[number].find(getattr(material, VIEWS[number].material))
-        found.view[:] = number
-        yield found
+        yield VIEWS[number].find(getattr(material, VIEWS[number].material)).in_view(number)
+
+
+def tally_views(pieces: Iterable[Piece], numbers: Sequence[int]) -> Tally:
+    return tally_on_cores(lambda batch: find_views(batch, numbers), batches(pieces))
 
 
 def format_1_settings(leave_out: Sequence[str]) -> dict[str, list[str]]:

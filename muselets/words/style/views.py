@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.style import counterpoint, edition, harmony, melody
 from muselets.words.style.reading import Reading
 
@@ -14,7 +14,7 @@ class View(NamedTuple):
     weight: float  # its share of a piece's squared norm, which is its weight in the kernel
     portable_weight: float  # the same among the portable views alone
     material: str  # the attribute of `Material` that `find` takes
-    find: Callable[[Any], Occurrences]
+    find: Callable[[Any], Found]
     read: Callable[..., Reading]  # takes the word's symbols
 
     @property

@@ -1,0 +1,102 @@
+"""Counting the words of many pieces, a batch on each core."""
+
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from muselets.compiled import kernel
+from muselets.cores import map_on_cores
+from muselets.score.batch import numbers_of, spans
+from muselets.words.occurrences import Found, Runs
+from muselets.words.vocabulary import Tally, Vocabulary
+
+Job = TypeVar("Job", bound=Sized)
+
+
+def tally_on_cores(find: Callable[[Job], Iterable[Found]], batches: Iterable[Job]) -> Tally:
+    """Count what `find` yields for each batch. Counted words are dropped, so memory follows the matrix."""
+    tallies = list(map_on_cores(lambda batch: _tally_batch(find(batch), len(batch)), batches))
+    if len(tallies) == 1:
+        return tallies[0]
+    vocabulary, columns = _united([each.vocabulary for each in tallies])
+    indptr = np.append(0, np.concatenate([np.diff(each.counts.indptr) for each in tallies]).cumsum())
+    indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
+    data, indices, start = np.empty(indptr[-1], np.float32), np.empty(indptr[-1], indptr.dtype), 0
+    for column in columns:
+        counts = tallies.pop(0).counts
+        data[start : start + counts.nnz] = counts.data
+        indices[start : start + counts.nnz] = column.take(counts.indices)
+        start += counts.nnz
+    return Tally(sparse.csr_array((data, indices, indptr), (len(indptr) - 1, len(vocabulary))), vocabulary)
+
+
+def side_by_side(pieces: Sequence[Runs]) -> list[Found]:
+    """A `find` for a batch whose pieces' words are at hand."""
+    return [Found(Runs.joined(pieces), numbers_of(pieces))]
+
+
+def _tally_batch(families: Iterable[Found], pieces: int) -> Tally:
+    vocabularies, entries = [], []
+    for found in families:
+        codes = found.words.codes()
+        examples, *entry = _count(codes, found.piece, *_stretches(found.piece))
+        vocabularies.append(Vocabulary(found.words[examples].packed(), codes[examples]))
+        entries.append(entry)
+    vocabulary, columns = _united(vocabularies)
+    rows, words, counts = zip(*entries, strict=True)
+    places = np.concatenate(rows), np.concatenate(list(map(np.take, columns, words)))
+    matrix = sparse.coo_array((np.concatenate(counts), places), (pieces, len(vocabulary)))
+    return Tally(matrix.tocsc().tocsr(), vocabulary)  # by way of columns, each row is sorted in linear time
+
+
+def _united(parts: Sequence[Vocabulary]) -> tuple[Vocabulary, list[np.ndarray]]:
+    """One vocabulary from several in any order, and the columns in it of each one's words."""
+    codes, part = np.concatenate([each.codes for each in parts]), numbers_of(parts)
+    examples, _, words, _ = _count(codes, part, *_stretches(part))
+    order = np.argsort(codes[examples])
+    column = np.empty(len(order), np.int32)
+    column[order] = np.arange(len(order))
+    united = Vocabulary(Runs.joined([each.words for each in parts]), codes)[examples[order]]
+    return united, np.split(column[words], np.cumsum(list(map(len, parts)))[:-1])
+
+
+def _stretches(piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row and the size of each stretch of one piece's words, piece after piece."""
+    first, size = spans(piece)
+    order = np.argsort(piece[first], kind="stable")
+    return first[order], size[order]
+
+
+@kernel()
+def _count(
+    codes: np.ndarray, piece: np.ndarray, first: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Number the distinct codes. Gives a row that has each, and the matrix's pieces, numbers and counts."""
+    slots = 16
+    while slots < 1.5 * len(codes):
+        slots *= 2
+    table = np.zeros(slots, np.int32)  # open addressing: a word's number plus 1. Codes are hashes already
+    examples, known = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
+    tally, words = np.empty(len(codes), np.int32), np.empty(len(codes) + 1, np.int32)
+    pieces, counts = np.empty(len(codes), np.int32), np.empty(len(codes), np.float32)
+    distinct = entries = done = 0
+    for stretch in range(len(first)):
+        for row in range(first[stretch], first[stretch] + size[stretch]):
+            slot = codes[row] & slots - 1
+            while table[slot] and known[table[slot] - 1] != codes[row]:
+                slot = slot + 1 & slots - 1
+            if not table[slot]:
+                examples[distinct], known[distinct], tally[distinct] = row, codes[row], 0
+                distinct += 1
+                table[slot] = distinct
+            word = words[entries] = table[slot] - 1
+            entries += tally[word] == 0  # no branch, as none could be predicted
+            tally[word] += 1
+        own = piece[first[stretch]]
+        if stretch + 1 == len(first) or piece[first[stretch + 1]] != own:
+            for entry in range(done, entries):
+                pieces[entry], counts[entry], tally[words[entry]] = own, tally[words[entry]], 0
+            done = entries
+    return examples[:distinct], pieces[:entries].copy(), words[:entries].copy(), counts[:entries].copy()
