@@ -27,6 +27,9 @@ class FeatureModel(TransformerMixin, BaseEstimator):
     `y` holds the labels, with "" for none, or is None. `fit` also gets those of these that it names:
     `groups` (an id per piece), `metadata` (the label table's other columns, a dict of arrays), `n_words` (the
     size of the vocabulary) and `monitor` (where to log). All are limited to the training pieces.
+
+    A model that is quicker at many fits than at one after another may add `fit_each(training_sets)`, which a
+    study calls for its folds. For each `(X, y, groups)` it gives a fitted copy, the same as `fit` would make.
     """
 
     reads: Literal["counts", "sequences", "pieces", "corpus"] = "counts"

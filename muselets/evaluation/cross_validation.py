@@ -20,7 +20,7 @@ from muselets.evaluation.baselines import (
 from muselets.evaluation.finished_folds import FinishedFolds, FoldResult
 from muselets.evaluation.folds import UNTESTED, Folds, Split
 from muselets.evaluation.scores import Comparison, Outcome, confusion, score
-from muselets.pipeline.encoder import Encoded, Prepared
+from muselets.pipeline.encoder import Encoded, Prepared, fit_features_of_each
 from muselets.pipeline.model import MusicModel, class_scores, fit_classifier
 from muselets.pipeline.sections import most_foreign_windows
 from muselets.topics.base import TopicModel
@@ -183,15 +183,16 @@ def fit_folds(
             encoder.set_params(topics__devices=1, topics__num_nodes=1)
         if isinstance(encoder.topics, TopicModel):
             encoder.topics.single_fit()
-        train = encoder.fit_encode(prepared[split.train])
-        test = encoder.encode(prepared[folds.rows[split.test]])
-        _ = train.features, train.weights, test.features  # computed here, on this thread
-        return FittedFold(split, train, test, {})
+        train = encoder.fit_words(prepared[split.train])
+        return FittedFold(split, train, encoder.encode(prepared[folds.rows[split.test]]), {})
 
-    batch = []
-    for fold in map_on_cores(encode, splits, max_threads=_fold_threads(model)):
-        batch.append(fold)
+    def transform(fold: FittedFold) -> None:
+        _ = fold.train.features, fold.train.weights, fold.test.features  # computed here, on this thread
+
+    batch, threads = list(map_on_cores(encode, splits)), _fold_threads(model)
+    for _ in fit_features_of_each([fold.train for fold in batch], threads):
         advance(1)
+    list(map_on_cores(transform, batch, max_threads=threads))
     for name, classifier in model.named_classifiers.items():
         for fold, fitted in zip(
             batch, fit_classifier(classifier, [fold.train for fold in batch]), strict=True

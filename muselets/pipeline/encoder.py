@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
+from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
 from muselets.features import FeatureModel
@@ -192,8 +193,7 @@ class Encoder(BaseEstimator):
     def fit_features(self, encoded: Encoded, monitor: Monitor | None = None) -> None:
         if (model := self.topics) is None:
             return
-        if hasattr(model, "__sklearn_tags__") and get_tags(model).target_tags.required:
-            encoded = labelled(encoded)  # such a model would take "" for a class
+        encoded = _taught(model, encoded)
         with errors_named_after(model):
             X = acceptable_to(model, encoded.fitted_on)
             model.fit(X, encoded.prepared.labels, **fit_arguments(model, encoded, monitor))
@@ -245,6 +245,26 @@ class _Excerpts(Sequence[Piece]):
 
     def __getitem__(self, row: Any) -> Any:
         return self.piece.excerpt(self.first[row], self.last[row])
+
+
+def fit_features_of_each(trains: Sequence[Encoded], max_threads: int | None = None) -> Iterator[None]:
+    """Fit the feature models of encoders that were set alike, at once if they can. Yields after each."""
+    model = trains[0].encoder.topics
+    if not hasattr(model, "fit_each") or fit_arguments(model, trains[0]).keys() - {"groups", "monitor"}:
+        yield from map_on_cores(lambda each: each.encoder.fit_features(each), trains, max_threads=max_threads)
+        return
+    taught = (_taught(model, each) for each in trains)
+    sets = [(each.fitted_on, each.prepared.labels, each.prepared.groups) for each in taught]
+    with errors_named_after(model):
+        for train, fitted in zip(trains, model.fit_each(sets), strict=True):
+            train.encoder.topics = fitted
+            yield
+
+
+def _taught(model: Any, encoded: Encoded) -> Encoded:
+    """The pieces that a feature model learns from. One that needs labels would take "" for a class."""
+    needs_labels = hasattr(model, "__sklearn_tags__") and get_tags(model).target_tags.required
+    return labelled(encoded) if needs_labels else encoded
 
 
 def labelled(encoded: Encoded) -> Encoded:
