@@ -10,6 +10,7 @@ from lxml import etree
 from muselets.report.notation.engraver import Engraver
 from muselets.report.notation.excerpts import MAX_STAVES, aligned_sheet, excerpt, passage, word_sheet
 from muselets.report.notation.mei import to_mei
+from muselets.report.notation.rhythm import QUARTER
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.remi import RemiWords
@@ -27,7 +28,7 @@ def whole(piece, telling=None):
 
 
 def read_back(sheet):
-    return read_mei(to_mei(sheet), [bar.end - bar.start for bar in sheet.bars])
+    return read_mei(to_mei(sheet), [Fraction(bar.end - bar.start, QUARTER) for bar in sheet.bars])
 
 
 def written(sheet):

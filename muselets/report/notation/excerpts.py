@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
-from statistics import mean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
 
-from muselets.report.notation.rhythm import SHORTEST, Cell, Meter
+from muselets.report.notation.rhythm import QUARTER, SHORTEST, Cell, Meter
 from muselets.report.notation.sheet import Bar, Chord, Note, Sheet, Staff, Voice, staff_voices
 from muselets.score import Notes, Piece
 from muselets.score.key import Key, estimate_key
@@ -30,7 +30,7 @@ _MAX_QUARTERS = 40
 _MAX_NOTES_PER_STAFF = 300
 _MAX_SILENT_NAMED = 3
 _LONGEST_NAME = 24
-_LONGEST_VALUE = Fraction(16)
+_LONGEST_VALUE = 16 * QUARTER
 _LARGEST_TUPLET = 15
 _INSTANT = 0.25  # quarter notes: the length given to a played note that has none
 _MIDDLE_C = 60
@@ -70,32 +70,32 @@ def word_sheet(phrase: Phrase) -> Sheet:
     events = phrase.events[:MAX_EVENTS] or (Event(()),)
     if phrase.is_set and events[0].pitches:
         events = tuple(Event((pitch,)) for pitch in events[0].pitches)
-    chords, tuplets, now = [], list[Cell](), Fraction(0)
+    chords, tuplets, now = [], list[Cell](), 0
     for event in events:
-        length, parts = _writable(event.duration) if phrase.has_rhythm else (Fraction(1), 1)
+        length, parts = _writable(event.duration) if phrase.has_rhythm else (QUARTER, 1)
         if event.pitches:
             chords.append(Chord(now, now + length, event.pitches))
         # A word may end inside a tuplet, so each one runs until it adds up to a plain value or is broken off.
-        if tuplets and tuplets[-1].end == now and _odd_part(tuplets[-1].length.denominator) == parts > 1:
+        if tuplets and tuplets[-1].end == now and _tuplet(Fraction(tuplets[-1].length, QUARTER)) == parts > 1:
             tuplets[-1] = Cell(tuplets[-1].start, tuplets[-1].length + length, parts)
         elif parts > 1:
             tuplets.append(Cell(now, length, parts))
         now += length
     clef = _clef_for([pitch for chord in chords for pitch in chord.pitches]) if phrase.has_pitch else "rhythm"
-    bar = Bar(Fraction(0), now, Fraction(0), Meter())
+    bar = Bar(0, now, 0, Meter())
     return Sheet([bar], [Staff(clef, [Voice(chords, tuplets)])], stems=phrase.has_rhythm, barlines=False)
 
 
 def aligned_sheet(bars: Sequence[Sequence[tuple[Pitch | None, Pitch | None, bool]]], signature: int) -> Sheet:
     """Two melodies without rhythm. A bar's columns are two notes and whether to colour them."""
-    written, melodies, now = [], (list[Chord](), list[Chord]()), Fraction(0)
+    written, melodies, now = [], (list[Chord](), list[Chord]()), 0
     for columns in bars:
-        written.append(Bar(now, now + len(columns), now, Meter()))
+        written.append(Bar(now, now + len(columns) * QUARTER, now, Meter()))
         for upper, lower, shared in columns:
             for chords, pitch in zip(melodies, (upper, lower), strict=True):
                 if pitch:
-                    chords.append(Chord(now, now + 1, (pitch,), frozenset([pitch] if shared else [])))
-            now += 1
+                    chords.append(Chord(now, now + QUARTER, (pitch,), frozenset([pitch] if shared else [])))
+            now += QUARTER
     clef = _clef_for([chord.pitches[0] for chords in melodies for chord in chords])
     staves = [Staff(clef, [Voice(chords, [])]) for chords in melodies]
     return Sheet(written, staves, signature, stems=False, rests=False)
@@ -125,7 +125,7 @@ def _excerpt(piece: Piece, first: int, last: int, wanted: np.ndarray, telling: n
     needed, marked = np.zeros((2, len(notes)), bool)
     needed[wanted], marked[telling] = True, True
     bars, place = _bars(piece, first, last, notes.onset[needed])
-    start, end, slack = float(bars[0].start), float(bars[-1].end), notes.overhang
+    start, end, slack = bars[0].start / QUARTER, bars[-1].end / QUARTER, notes.overhang
     sounding = (notes.onset + _lengths(notes) > start + slack) | (notes.onset >= start)
     rows = np.flatnonzero(sounding & (notes.onset < end - slack) & ~notes.unpitched)
 
@@ -165,7 +165,7 @@ def _bars(piece: Piece, first: int, last: int, telling: np.ndarray) -> tuple[lis
     if not piece.has_bars and shown:
         # A stretch of a performance has any length, so its bar line moves to the nearest sixteenth note.
         sixteenths = np.unique(np.maximum(np.rint(4 * (np.minimum(ends[shown], end) - start)), 1)).astype(int)
-        lines = [_exact(start) + Fraction(count, 4) for count in (0, *sixteenths.tolist())]
+        lines = [_exact(start) + count * QUARTER // 4 for count in (0, *sixteenths.tolist())]
         return [Bar(a, b, a, Meter()) for a, b in pairwise(lines)], place_of(
             written.number[shown[0]], "", False
         )
@@ -179,14 +179,16 @@ def _bars(piece: Piece, first: int, last: int, telling: np.ndarray) -> tuple[lis
         for at in shown
     ]
     if not bars:
-        return [Bar(_exact(start), _exact(start) + 1, _exact(start), Meter())], f"bar {written.number[first]}"
+        return [
+            Bar(_exact(start), _exact(start) + QUARTER, _exact(start), Meter())
+        ], f"bar {written.number[first]}"
     cut = start > written.onset[shown[0]] or end < ends[shown[-1]] - 1e-6
     place = place_of(written.number[shown[0]], written.number[shown[-1]], True)
     return bars, f"part of {place}" if cut else place
 
 
-def _exact(quarters: float) -> Fraction:
-    return Fraction(quarters).limit_denominator(int(105 / SHORTEST))
+def _exact(quarters: float) -> int:
+    return round(QUARTER * Fraction(quarters).limit_denominator(105 * QUARTER // SHORTEST))
 
 
 def _staves(notes: Notes, rows: np.ndarray) -> list[np.ndarray]:
@@ -235,10 +237,10 @@ def _staff(
     piece: Piece, rows: np.ndarray, marked: np.ndarray, bars: list[Bar], key: Key, names: dict[int, str]
 ) -> Staff:
     notes = piece.notes[rows]
-    starts = np.maximum(notes.onset, float(bars[0].start))
+    starts = np.maximum(notes.onset, bars[0].start / QUARTER)
     columns = starts, np.maximum(notes.onset + _lengths(notes), starts), notes.voice
     own = list(map(Note, *(each.tolist() for each in columns), pitches_of(notes, key), marked[rows].tolist()))
-    middle = (np.median(notes.pitch) + (notes.pitch.min() + notes.pitch.max()) / 2) / 2
+    middle = (median(notes.pitch.tolist()) + (notes.pitch.min() + notes.pitch.max()) / 2) / 2
     voices = staff_voices(own, bars, played=bool(notes.step[0] == UNSPELLED))
     number, *others = np.unique(_staff_numbers(notes)).tolist()
     return Staff(_clef(piece, number >> 16, middle), voices, "All parts" if others else names[number])
@@ -256,13 +258,13 @@ def _clef(piece: Piece, part: int, middle: float) -> str:
 
 def _is_viola(piece: Piece, part: int) -> bool:
     """By its name, or else by its place between parts with the ranges of violins and of a cello."""
-    name, notes = piece.parts[part], piece.notes.pitched()
-    if _VIOLA.search(name):
-        return True
+    if (name := piece.parts[part]) or not 0 < part < len(piece.parts) - 1:
+        return bool(_VIOLA.search(name))
+    notes = piece.notes.pitched()
     above, own, below = (
         notes.pitch[rows] for rows in (notes.part < part, notes.part == part, notes.part > part)
     )
-    if name or not (len(above) and len(own) and len(below)):
+    if not (len(above) and len(own) and len(below)):
         return False
     # Editions have stray notes, so a range leaves out the extreme hundredth.
     violins, viola, cello = (np.percentile(pitches, 1) for pitches in (above, own, below))
@@ -270,18 +272,19 @@ def _is_viola(piece: Piece, part: int) -> bool:
 
 
 def _clef_for(pitches: list[Pitch]) -> str:
-    return "bass" if pitches and mean(pitch.midi for pitch in pitches) < 57 else "treble"
+    return "bass" if pitches and fmean(pitch.midi for pitch in pitches) < 57 else "treble"
 
 
-def _writable(length: Fraction) -> tuple[Fraction, int]:
+def _writable(quarters: Fraction) -> tuple[int, int]:
     """The nearest length that can be written, and the tuplet that it needs, or 1."""
-    length = min(max(length, SHORTEST), _LONGEST_VALUE)
-    parts = _odd_part(length.denominator)
+    length = Fraction(min(max(quarters * QUARTER, SHORTEST), _LONGEST_VALUE))
+    parts = _tuplet(length / QUARTER)
     if parts > _LARGEST_TUPLET:
         parts = 1
-    unit = SHORTEST * Cell(Fraction(0), length, parts).in_time_of / parts
+    unit = SHORTEST * Cell(0, 0, parts).in_time_of // parts
     return round(length / unit) * unit, parts
 
 
-def _odd_part(number: int) -> int:
-    return number // (number & -number)
+def _tuplet(quarters: Fraction) -> int:
+    """The odd part of the denominator."""
+    return quarters.denominator // (quarters.denominator & -quarters.denominator)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
+from functools import lru_cache
 from itertools import groupby, pairwise
 
 from muselets.report.notation.rhythm import (
+    QUARTER,
     SHORTEST,
+    VALUES,
     Cell,
     Meter,
-    dur_and_dots,
     longest_values,
     metrical_values,
 )
@@ -33,8 +34,8 @@ _MAX_METER = 256
 class _Symbol:
     """One written note, chord or rest."""
 
-    start: Fraction
-    value: Fraction  # as written, whatever the tuplet
+    start: int
+    value: int  # as written, whatever the tuplet
     chord: Chord | None
     tuplet: Cell | None
     tied_back: bool = False
@@ -107,9 +108,9 @@ def _symbols(voice: Voice, bar: Bar, metrical: bool) -> Iterator[_Symbol]:
     for start, end in pairwise(sorted({bar.start, bar.end, *(t for t in edges if bar.start < t < bar.end)})):
         chord = next((each for each in voice.chords if each.start <= start < each.end), None)
         tuplet = next((cell for cell in tuplets if cell.start <= start < cell.end), None)
-        stretch = Fraction(tuplet.parts, tuplet.in_time_of) if tuplet else 1
+        parts, in_time_of = (tuplet.parts, tuplet.in_time_of) if tuplet else (1, 1)
         # A bar of a faulty file can end off every grid.
-        length = _on_finest_grid((end - start) * stretch)
+        length = _on_finest_grid((end - start) * parts / in_time_of)
         if tuplet or not metrical:
             values = list(longest_values(length))
         else:
@@ -122,27 +123,27 @@ def _symbols(voice: Voice, bar: Bar, metrical: bool) -> Iterator[_Symbol]:
                 symbol.tied_back = start > chord.start
                 symbol.tied_on = at + 1 < len(values) or end < chord.end
             yield symbol
-            start += value / stretch
+            start += value * in_time_of // parts
 
 
-def _on_finest_grid(quarters: Fraction) -> Fraction:
-    return round(quarters / SHORTEST) * SHORTEST
+def _on_finest_grid(ticks: float) -> int:
+    return round(ticks / SHORTEST) * SHORTEST
 
 
-def _beams(symbols: list[_Symbol], bar: Bar, metrical: bool) -> dict[Fraction, Fraction]:
+def _beams(symbols: list[_Symbol], bar: Bar, metrical: bool) -> dict[int, int]:
     """For each short note's start, its beam: one to a beat, or to four plain eighths in common time.
 
     A word has no beats, so all its neighbouring short notes are joined.
     """
     beams = {}
     common = bar.meter in ((4, 4), (2, 2), (0, 0))
-    for half, group in groupby(symbols, lambda symbol: (symbol.start - bar.downbeat) // 2):
+    for half, group in groupby(symbols, lambda symbol: (symbol.start - bar.downbeat) // (2 * QUARTER)):
         run = list(group)
-        eighths = common and len(run) == 4 and all(each.chord and each.value * 2 == 1 for each in run)
+        eighths = common and len(run) == 4 and all(each.chord and each.value * 2 == QUARTER for each in run)
         for symbol in run:
-            if symbol.chord and symbol.value < 1:
+            if symbol.chord and symbol.value < QUARTER:
                 beat = (symbol.start - bar.downbeat) // bar.meter.beat
-                beams[symbol.start] = Fraction(2 * half if eighths else beat) if metrical else Fraction(0)
+                beams[symbol.start] = (2 * half if eighths else beat) if metrical else 0
     return beams
 
 
@@ -162,6 +163,7 @@ def _add_accidentals(symbols: list[_Symbol], signature: int) -> None:
                 in_force[step, octave] = quarter_tones
 
 
+@lru_cache(maxsize=1024)
 def _written(pitch: Pitch) -> tuple[int, int, int]:
     """The letter, the octave, and the alteration in quarter tones."""
     if abs(pitch.alter) > 2:
@@ -170,8 +172,7 @@ def _written(pitch: Pitch) -> tuple[int, int, int]:
 
 
 def _element(symbol: _Symbol, sheet: Sheet, staff: Staff, rests: bool) -> str:
-    dur, dots = dur_and_dots(symbol.value)
-    value = f'dur="{dur}" dots="1"' if dots else f'dur="{dur}"'
+    value = VALUES[symbol.value]
     if (chord := symbol.chord) is None:
         return f"<rest {value}/>" if rests or symbol.tuplet else f"<space {value}/>"
     if not sheet.stems:

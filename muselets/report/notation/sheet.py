@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from fractions import Fraction
 from itertools import groupby
-from statistics import mean
+from operator import attrgetter
+from statistics import fmean
 from typing import NamedTuple
 
-from muselets.report.notation.rhythm import PLAYED, PLAYED_QUICKLY, WRITTEN, Cell, Meter, fit_grid
+from muselets.report.notation.rhythm import PLAYED, PLAYED_QUICKLY, QUARTER, WRITTEN, Cell, Meter, fit_grid
 from muselets.score.spelling import Pitch
 
 _MAX_VOICES = 4
@@ -17,14 +17,14 @@ _SPREAD = 0.08
 # A played note that sounds for this share of the way to the next one is written as lasting until it.
 _LEGATO = 0.45
 _LONGEST_GAP = 0.6  # quarter notes
-_GRACE_LENGTH = Fraction(1, 8)  # as heard
+_GRACE_LENGTH = QUARTER // 8  # as heard
 
 
 class Chord(NamedTuple):
-    """One or more notes of one voice. Times are in quarter notes."""
+    """One or more notes of one voice. Times are in ticks."""
 
-    start: Fraction
-    end: Fraction
+    start: int
+    end: int
     pitches: tuple[Pitch, ...]
     telling: frozenset[Pitch] = frozenset()  # the pitches to colour
     graces: tuple[Pitch, ...] = ()
@@ -42,9 +42,9 @@ class Staff(NamedTuple):
 
 
 class Bar(NamedTuple):
-    start: Fraction
-    end: Fraction
-    downbeat: Fraction  # before `start` in a pickup
+    start: int
+    end: int
+    downbeat: int  # before `start` in a pickup
     meter: Meter
 
 
@@ -66,7 +66,7 @@ class Sheet:
             for early, pitch in enumerate(reversed(graces), start=1):
                 notes.append((chord.start - early * _GRACE_LENGTH, _GRACE_LENGTH, pitch.midi))
         first = min((start for start, _, _ in notes), default=0)
-        return sorted((float(start - first), float(length), pitch) for start, length, pitch in notes)
+        return sorted(((start - first) / QUARTER, length / QUARTER, pitch) for start, length, pitch in notes)
 
 
 class Note(NamedTuple):
@@ -90,12 +90,12 @@ def staff_voices(notes: list[Note], bars: list[Bar], played: bool) -> list[Voice
     """`notes` are in order of time, and `played` ones are quantised. The highest voice comes first."""
     graces = [note for note in notes if note.end == note.start]
     lines = _lines(_stacks([note for note in notes if note.end > note.start], played), played)
-    lines.sort(key=lambda line: -mean(note.pitch.midi for stack in line for note in stack.notes))
+    lines.sort(key=lambda line: -fmean(note.pitch.midi for stack in line for note in stack.notes))
     return [_on_grid(line, graces, bars, played) for line in lines]
 
 
-def _snap(cells: list[Cell], time: float) -> Fraction:
-    at = bisect_right(cells, time + 1e-6, key=lambda cell: float(cell.start))
+def _snap(cells: list[Cell], time: float) -> int:
+    at = bisect_right(cells, (time + 1e-6) * QUARTER, key=attrgetter("start"))
     return cells[max(at - 1, 0)].nearest(time)
 
 
@@ -163,7 +163,7 @@ def _is_lost(stack: _Stack, end: float, cells: list[Cell]) -> bool:
 
 def _on_grid(line: list[_Stack], graces: list[Note], bars: list[Bar], played: bool) -> Voice:
     starts = [stack.start for stack in line]
-    following = [*starts[1:], float(bars[-1].end)]
+    following = [*starts[1:], bars[-1].end / QUARTER]
     ends = [
         _played_end(stack, limit) if played else min(stack.end, limit)
         for stack, limit in zip(line, following, strict=True)
@@ -173,9 +173,8 @@ def _on_grid(line: list[_Stack], graces: list[Note], bars: list[Bar], played: bo
     for bar in bars:
         grid = fit_grid(*bar, times, PLAYED if played else WRITTEN)
         # Coloured notes are what the reader came for, so they get a finer grid rather than share a stem.
-        spans = (
-            (stack, end) for stack, end in zip(line, ends, strict=True) if bar.start <= stack.start < bar.end
-        )
+        low, high = bar.start / QUARTER, bar.end / QUARTER
+        spans = ((stack, end) for stack, end in zip(line, ends, strict=True) if low <= stack.start < high)
         if played and any(_is_lost(stack, end, grid) for stack, end in spans):
             grid = fit_grid(*bar, times, PLAYED_QUICKLY)
         cells += grid
