@@ -7,18 +7,18 @@ estimator with its attributes, and anything else through skops. Only trusted pac
 
 import dataclasses
 import importlib
+import importlib.metadata
 import io
 import os
+import pickle
 import zipfile
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import reduce
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -38,10 +38,14 @@ from muselets.words.vocabulary import Vocabulary
 FORMAT = "muselets model"
 FORMAT_VERSION = 2
 _INTERNAL = {kind.__name__: kind for kind in (Calibration, Encoder, Pipeline, Runs, Typicality, Vocabulary)}
+_STORAGES = {"Double": "<f8", "Float": "<f4", "Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1"}
+_STORAGES |= {"Byte": "u1", "Bool": "?"}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted `MusicModel`, or a scikit-learn Pipeline, to a new file, whole or not at all."""
+    import torch
+
     path = Path(path)
     if path.exists():
         raise MuseletsError(f"{path}: a checkpoint is never overwritten; choose another name")
@@ -49,7 +53,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         check_is_fitted(model)
     except (NotFittedError, TypeError):
         raise MuseletsError("Only a fitted model can be saved") from None
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "muselets_version": version("muselets")}
+    version = importlib.metadata.version("muselets")
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "muselets_version": version}
     content = io.BytesIO()  # torch reports a full disk as a corrupt stream; a plain write names the cause
     torch.save(header | {"model": _stored(model)}, content)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,6 +101,10 @@ def _content(path: Path) -> Any:
             # torch does not check its own checksums, and never compresses.
             if any(entry.compress_type for entry in archive.infolist()) or archive.testzip():
                 raise zipfile.BadZipFile
+            with suppress(_NeedsTorchError):
+                return _ArrayUnpickler(archive).load()
+        import torch
+
         return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise
@@ -103,8 +112,44 @@ def _content(path: Path) -> Any:
         raise MuseletsError(f"{path}: cut short, damaged, or not a muselets checkpoint") from error
 
 
+class _NeedsTorchError(Exception):
+    pass
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Reads torch's file with NumPy arrays for its tensors, since importing torch takes most of a second.
+
+    It imports nothing that the file names. A rarer kind of tensor is left to torch's own safe loader.
+    """
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._folder = archive, archive.namelist()[0].partition("/")[0]
+        if archive.read(f"{self._folder}/byteorder") != b"little":
+            raise _NeedsTorchError
+        super().__init__(io.BytesIO(archive.read(f"{self._folder}/data.pkl")))
+
+    def find_class(self, module: str, name: str) -> Any:
+        def array(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: object) -> np.ndarray:
+            size = storage.itemsize  # NumPy checks that the array lies within its buffer
+            return np.ndarray(shape, storage.dtype, storage, offset * size, [size * each for each in strides])
+
+        if module == "torch" and (kind := name.removesuffix("Storage")) in _STORAGES:
+            return kind
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+            return array
+        if (module, name) == ("collections", "OrderedDict"):  # a tensor's hooks, of which it has none
+            return lambda: None
+        raise _NeedsTorchError
+
+    def persistent_load(self, record: Any) -> np.ndarray:
+        _, kind, key, *_ = record
+        return np.frombuffer(bytearray(self._archive.read(f"{self._folder}/data/{key}")), _STORAGES[kind])
+
+
 def _stored(value: Any) -> Any:
     """Primitives and lists stand for themselves, and tensors for arrays; the rest are dicts with a `type`."""
+    import torch
+
     if isinstance(value, np.generic):
         return value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -167,12 +212,14 @@ def _stored_object(value: Any) -> dict[str, Any]:
     from skops import io as skops
 
     try:
-        return {"type": "skops", "items": torch.frombuffer(bytearray(skops.dumps(value)), dtype=torch.uint8)}
+        return {"type": "skops", "items": _stored(np.frombuffer(skops.dumps(value), np.uint8))}
     except Exception as error:  # skops passes on whatever the object raises
         raise MuseletsError(f"A checkpoint cannot hold this {kind.__name__}: {error}") from error
 
 
 def _is_finite(value: Any) -> bool:
+    import torch
+
     if isinstance(value, dict | list | tuple):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     if isinstance(value, torch.Tensor):
@@ -202,7 +249,7 @@ def _skops_types(value: dict[str, Any]) -> list[str]:
     """Those beyond skops's own list of harmless ones, which has most of scikit-learn."""
     from skops import io as skops
 
-    return skops.get_untrusted_types(data=value["items"].numpy().tobytes())
+    return skops.get_untrusted_types(data=np.asarray(value["items"]).tobytes())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,8 +261,6 @@ class _Reader:
 
     def restored(self, value: Any) -> Any:
         match value:
-            case torch.Tensor():
-                return value.numpy()
             case list():
                 return [self.restored(item) for item in value]
             case {"type": "tuple"}:
@@ -225,7 +270,9 @@ class _Reader:
             case {"type": "texts"}:
                 return np.array(value["items"], str)
             case {"type": "tensor"}:
-                return value["items"]
+                import torch
+
+                return torch.as_tensor(value["items"])
             case {"type": "csr"}:
                 matrix = sparse.csr_array(tuple(self.restored(value["items"])), shape=tuple(value["shape"]))
                 matrix.check_format()
@@ -233,14 +280,14 @@ class _Reader:
             case {"type": "skops"}:
                 from skops import io as skops
 
-                return skops.loads(value["items"].numpy().tobytes(), trusted=_skops_types(value))
+                return skops.loads(np.asarray(value["items"]).tobytes(), trusted=_skops_types(value))
             case {"type": "network" | "estimator"}:
                 return self._outside_part(value, self.restored(value["state"]))
             case dict():
                 return self._own_part(
                     value["class"], *map(self.restored, (value["parameters"], value["fitted"]))
                 )
-        return value
+        return value.numpy() if hasattr(value, "numpy") else value
 
     def _own_part(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
         if (kind := _own_class(name)) is None:
@@ -254,6 +301,8 @@ class _Reader:
         return part
 
     def _outside_part(self, value: Mapping[str, Any], state: dict[str, Any]) -> Any:
+        import torch
+
         kind = reduce(getattr, value["class"].split("."), importlib.import_module(value["module"]))
         # A trusted module also has what it imported from elsewhere, which is not thereby trusted.
         base = torch.nn.Module if value["type"] == "network" else BaseEstimator

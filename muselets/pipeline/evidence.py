@@ -4,6 +4,7 @@ A classifier shares its scores among its features; here they pass on to each occ
 shared is the margin, the winner's score minus the runner-up's, since a score alone means nothing.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 from scipy import sparse
 
 from muselets.classifiers.base import sampled_shares
+from muselets.cores import map_on_cores
 from muselets.matrices import Matrix
 from muselets.pipeline.encoder import Encoded, acceptable_to
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.score import Piece
 from muselets.score.phrase import phrase_in
+from muselets.training.devices import threads_for
 from muselets.words.in_place import WordsInPlace
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import ALL_PARTS, Occurrences
 
 _TELLING_WORDS = 3
 _MAX_PASSAGE_BARS = 4
@@ -62,38 +65,53 @@ def explain_encoded(
     model: MusicModel, encoded: Encoded, classifier: str | None, passages: int, against_all: bool = False
 ) -> Evidence:
     """`explain` for one encoded piece. With `against_all`, the margin is over the other labels' mean."""
-    piece, chosen = encoded.prepared.pieces[0], model.classifiers_[model.classifier_name(classifier)]
-    scores = class_scores(chosen, encoded.input_of(chosen))[0]
+    return next(explain_each(model, encoded, classifier, passages, against_all))
+
+
+def explain_each(
+    model: MusicModel, encoded: Encoded, classifier: str | None, passages: int, against_all: bool = False
+) -> Iterator[Evidence]:
+    """`explain_encoded` for each piece in turn, on all cores."""
+    chosen = model.classifiers_[model.classifier_name(classifier)]
+    scores = class_scores(chosen, encoded.input_of(chosen))
+
+    def explain_row(row: int) -> Evidence:
+        return _explain(model, chosen, encoded[np.array([row])], scores[row], passages, against_all)
+
+    parts = chosen, model.encoder_.words, model.encoder_.feature_model
+    is_ours = all(type(part).__module__.startswith("muselets.") for part in parts)  # so safe on threads
+    return map_on_cores(explain_row, range(len(encoded)), max_threads=threads_for(*parts) if is_ours else 1)
+
+
+def _explain(
+    model: MusicModel, chosen: Any, encoded: Encoded, scores: np.ndarray, passages: int, against_all: bool
+) -> Evidence:
+    piece = encoded.prepared.pieces[0]
     first, second = np.argsort(-scores, kind="stable")[:2]
     rivals = np.delete(np.arange(len(scores)), first) if against_all else [second]
     direction, margin = np.zeros(len(scores)), float(scores[first]) - float(np.mean(scores[rivals]))
     direction[first], direction[rivals] = 1, -1 / len(rivals)
     if located := encoded.locate(0):
-        found, values = (
-            located[0],
-            _passed_on(_feature_shares(model, chosen, encoded) @ direction, located[1]),
-        )
+        found, values = located[0], _passed_on(_feature_shares(model, chosen, encoded, direction), located[1])
     else:
         found, values = _by_occlusion(model, chosen, encoded, direction, margin)
 
-    places, place = np.unique(np.c_[found.part, found.bar], axis=0, return_inverse=True)
-    contributions = np.bincount(place, values, len(places))
-    bar_totals = np.bincount(places[:, 1], contributions)[places[:, 1]]
+    place = (found.part.astype(np.int64) - ALL_PARTS) * len(piece.bars) + found.bar
+    places = np.flatnonzero(np.bincount(place))
+    parts, bars = np.divmod(places, len(piece.bars))
+    contributions = np.bincount(place, values)[places]
+    bar_totals = np.bincount(bars, contributions)[bars]
     in_place = WordsInPlace(model.encoder_.words, piece)
 
     def strongest(label: str, sign: int) -> list[Passage]:
         support = np.maximum(sign * contributions, 0)
         # Bars whose parts together speak for the other label come last, or one bar would top both lists.
         order = np.lexsort((-support, sign * bar_totals <= 0))
+        best = order[support[order] > 0][:passages]
+        members = (np.flatnonzero(place == each) for each in places[best])
         return [
-            _passage(
-                in_place,
-                label,
-                support[at] / support.sum(),
-                found[place == at],
-                sign * values[place == at],
-            )
-            for at in order[support[order] > 0][:passages]
+            _passage(in_place, label, share, found[own], sign * values[own])
+            for share, own in zip(support[best] / support.sum(), members, strict=True)
         ]
 
     winner, runner_up = str(model.classes_[first]), str(model.classes_[second])
@@ -102,16 +120,18 @@ def explain_encoded(
         runner_up=runner_up,
         margin=margin,
         base=margin - float(contributions.sum()),
-        parts=places[:, 0],
-        bars=places[:, 1],
+        parts=parts + ALL_PARTS,
+        bars=bars,
         contributions=contributions,
         for_winner=strongest(winner, 1),
         for_runner_up=strongest(runner_up, -1),
     )
 
 
-def _feature_shares(model: MusicModel, classifier: Any, encoded: Encoded) -> sparse.csr_array:
-    """Features x classes: the classifier's own account of its scores, or else sampled Shapley values."""
+def _feature_shares(
+    model: MusicModel, classifier: Any, encoded: Encoded, direction: np.ndarray
+) -> np.ndarray:
+    """Each feature's share of the margin: the classifier's own account, or else sampled Shapley values."""
     row = encoded.input_of(classifier)
     if hasattr(classifier, "contributions"):
         _, columns, shares = classifier.contributions(row)
@@ -123,8 +143,7 @@ def _feature_shares(model: MusicModel, classifier: Any, encoded: Encoded) -> spa
         _, _, shares = sampled_shares(score, columns, stored.data, row.shape[1], model.mean_features_, 0)
     else:
         shares = np.zeros((0, len(model.classes_)))
-    at, label = np.indices(shares.shape).reshape(2, -1)
-    return sparse.csr_array((shares.ravel(), (columns[at], label)), shape=(row.shape[1], shares.shape[1]))
+    return np.bincount(columns, shares @ direction, row.shape[1]).astype(np.float64, copy=False)
 
 
 def _passed_on(by_feature: np.ndarray, sources: Matrix) -> np.ndarray:

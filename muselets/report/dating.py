@@ -11,12 +11,11 @@ from muselets.report.figures.bars import evidence_bars
 from muselets.report.figures.courses import estimate_scatter
 from muselets.report.method import describe, explain_words
 from muselets.report.page import Page, Report, Word, piece_file, piece_title
-from muselets.report.predict import MAX_EXPLAINED, Telling, telling
+from muselets.report.predict import MAX_EXPLAINED, Telling, telling_sides
 from muselets.report.trends import trend_section
 from muselets.sentences import Finding
 from muselets.studies.dating import Estimation, RegressionStudy
 
-_MAX_PASSAGES = 6
 _MAX_LISTED = 500
 _WORST_PIECES = 10
 _TOPIC_WORDS = 6
@@ -65,18 +64,8 @@ def estimation_report(result: Estimation, findings: Sequence[Finding]) -> Report
         len(result.evidence), MAX_EXPLAINED, "The first {} pieces are explained", "evidence.csv has all"
     )
     page.limit(len(corpus), _MAX_LISTED, "The first {} pieces are listed", "predictions.csv has all")
-    for row, evidence in enumerate(result.evidence[:MAX_EXPLAINED]):
-        piece = corpus.pieces[row]
-        sides = {evidence.winner: evidence.for_winner, evidence.runner_up: evidence.for_runner_up}
-        page.limit(
-            len(evidence.for_winner),
-            _MAX_PASSAGES,
-            "The strongest {} passages are engraved",
-            "see evidence.csv",
-        )
-        engraved = {
-            side: [telling(page, piece, p) for p in found[:_MAX_PASSAGES]] for side, found in sides.items()
-        }
+    for row, engraved in telling_sides(page, corpus, dict(enumerate(result.evidence[:MAX_EXPLAINED]))):
+        piece, evidence = corpus.pieces[row], result.evidence[row]
         datings.append(Dating(row, piece_title(corpus, row), piece_file(corpus, row), engraved))
         if len(evidence.bars):
             lower, higher = model.sides

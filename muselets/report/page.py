@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
 from markupsafe import Markup
 
 from muselets.corpus import Corpus
 from muselets.report.figures.drawing import Drawing
-from muselets.report.notation.engraver import Engraver, Engraving
-from muselets.report.notation.excerpts import MAX_EVENTS, excerpt, word_sheet
+from muselets.report.notation.engraver import Draft, Engraver, Engraving, Stretch
+from muselets.report.notation.excerpts import MAX_EVENTS, word_sheet
 from muselets.report.notation.sheet import Sheet
-from muselets.score import Piece
 from muselets.score.phrase import Phrase
 from muselets.sentences import Finding, counted
 
@@ -49,7 +47,7 @@ class Page:
     def __init__(self) -> None:
         self.figures: dict[str, Drawing] = {}
         self.left_out: list[str] = []
-        self._engraver = Engraver()
+        self.engraver = Engraver()
         self._words: dict[Phrase, Engraving | None] = {}
         self._bytes = 0
         self._not_engraved = 0
@@ -63,11 +61,10 @@ class Page:
             self.left_out.append(f"The notation of a word stops after {MAX_EVENTS} notes.")
         return Word(name, note, self._counted(self._words[phrase]), phrase.is_set)
 
-    def bars(self, piece: Piece, first: int, last: int, telling: np.ndarray | None = None) -> Bars:
-        sheet, place, shown = excerpt(piece, first, last, telling)
-        if telling is not None and (missing := len(np.setdiff1d(telling, shown))):
-            place += f" (without {counted(missing, 'telling note')}, for lack of room)"
-        return Bars(place, self.music(sheet))
+    def bars(self, stretch: Stretch, drafted: tuple[str, Draft | None] | None = None) -> Bars:
+        """`drafted` is what `draft_bars` gives for the stretch, if that is at hand."""
+        place, draft = drafted or self.engraver.draft_bars(stretch)
+        return Bars(place, self._counted(self.engraver.adopt(draft) if self.notation_left > 0 else None))
 
     @property
     def notation_left(self) -> float:
@@ -103,7 +100,7 @@ class Page:
                 findings=findings,
                 figures=self.figures,
                 left_out=list(dict.fromkeys(self.left_out)),
-                glyphs=self._engraver.glyphs(),
+                glyphs=self.engraver.glyphs(),
                 style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
                 script=Markup(script),
                 script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -113,7 +110,7 @@ class Page:
         return Report(html, self.figures, [name for name in main if name in self.figures])
 
     def _engrave(self, sheet: Sheet) -> Engraving | None:
-        return self._engraver.engrave(sheet) if self._bytes < NOTATION_BYTES else None
+        return self.engraver.engrave(sheet) if self._bytes < NOTATION_BYTES else None
 
     def _counted(self, music: Engraving | None) -> Engraving | None:
         if music is None or self._bytes >= NOTATION_BYTES:

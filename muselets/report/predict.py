@@ -1,15 +1,18 @@
 """The report of `muselets predict`."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from muselets.corpus import Corpus
 from muselets.pipeline.evidence import Evidence, Passage
 from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.bars import evidence_bars, window_bands
 from muselets.report.figures.drawing import Drawing
 from muselets.report.method import describe_model
+from muselets.report.notation.engraver import Stretch
 from muselets.report.notation.excerpts import place_of
 from muselets.report.page import Bars, Page, Report, clipped, piece_file, piece_title
 from muselets.report.pieces import MAX_PIECES, Answer, piece_data
@@ -84,17 +87,14 @@ def predict_report(result: Attribution, findings: Sequence[Finding]) -> Report:
 def _verdicts(
     page: Page, result: Attribution, predictions: Predictions, order: list[int]
 ) -> Iterator[Verdict]:
-    """In ever less detail, so that as many pieces as possible have some."""
     size, drawn, shown = 0, 0, order[:MAX_CARDS]
-    for rank, row in enumerate(shown):
+    explained = {row: _evidence(result, predictions, row) for row in shown}
+    for row, sides in telling_sides(page, result.corpus, explained):
         if size < _FIGURE_BYTES:
             figures = dict(_figures(result, predictions, row))
             size, drawn = size + sum(len(each.svg()) for each in figures.values()), drawn + 1
             page.figures |= figures
-        is_early = rank < MAX_EXPLAINED and page.notation_left > 0.5
-        yield _verdict(
-            page, result, predictions, row, _MAX_PASSAGES if is_early else int(page.notation_left > 0)
-        )
+        yield _verdict(result, predictions, row, sides)
     page.limit(len(shown), drawn, "The first {} verdicts have charts", "evidence.csv has all passages")
     rest = "for the others, the table gives the runner-up and the telling bars"
     page.limit(
@@ -128,15 +128,10 @@ def _sides(evidence: Evidence | None) -> dict[str, list[Passage]]:
     )
 
 
-def _verdict(page: Page, result: Attribution, predictions: Predictions, row: int, engraved: int) -> Verdict:
-    corpus, chances, sides = result.corpus, predictions.probabilities[row], {}
-    piece = corpus.pieces[row]
-    for label, passages in _sides(_evidence(result, predictions, row)).items():
-        page.limit(len(passages), _MAX_PASSAGES, "The strongest {} passages are shown", "see evidence.csv")
-        sides[label] = [
-            telling(page, piece, passage, at < engraved)
-            for at, passage in enumerate(passages[:_MAX_PASSAGES])
-        ]
+def _verdict(
+    result: Attribution, predictions: Predictions, row: int, sides: dict[str, list[Telling]]
+) -> Verdict:
+    corpus, chances = result.corpus, predictions.probabilities[row]
     likeliest = np.argsort(-chances, kind="stable")[: 0 if predictions.is_refused[row] else _LABELS_RANKED]
     return Verdict(
         row,
@@ -165,16 +160,48 @@ def _in_brief(result: Attribution, predictions: Predictions, row: int) -> str:
     return " ".join(sentences)
 
 
-def telling(page: Page, piece: Piece, passage: Passage, engrave: bool = True) -> Telling:
-    """A single bar is engraved with the next, or at the end with the one before."""
+def telling_sides(
+    page: Page, corpus: Corpus, explained: dict[int, Evidence | None]
+) -> Iterator[tuple[int, dict[str, list[Telling]]]]:
+    """Each row with its passages by label, in ever less detail, so that as many as possible have some."""
+    wanted = [
+        [
+            each
+            for side in _sides(evidence).values()
+            for each in side[: _MAX_PASSAGES if rank < MAX_EXPLAINED else 1]
+        ]
+        for rank, evidence in enumerate(explained.values())
+    ]
+    pieces = (corpus.pieces[row] for row in explained)
+    batches = ([_stretch(piece, each) for each in own] for piece, own in zip(pieces, wanted, strict=True))
+    with closing(page.engraver.draft_each(batches, sum(map(len, wanted)))) as drafts:
+        for (row, evidence), own in zip(explained.items(), wanted, strict=True):
+            piece, left, sides = corpus.pieces[row], page.notation_left, {}
+            drafted = dict(zip(own, next(drafts), strict=True)) if left > 0 else {}
+            for label, side in _sides(evidence).items():
+                page.limit(
+                    len(side), _MAX_PASSAGES, "The strongest {} passages are shown", "see evidence.csv"
+                )
+                sides[label] = [
+                    telling(page, piece, each, each in drafted and (left > 0.5 or not at), drafted.get(each))
+                    for at, each in enumerate(side[:_MAX_PASSAGES])
+                ]
+            yield row, sides
+
+
+def telling(page: Page, piece: Piece, passage: Passage, engrave: bool = True, drafted: Any = None) -> Telling:
     part = ""
     if passage.part >= 0 and len(piece.parts) > 1:
         part = piece.parts[passage.part]
         part = part if part and piece.parts.count(part) == 1 else f"part {piece.part_name(passage.part)}"
-    if not engrave:
-        numbers = piece.bars.number
-        place = place_of(numbers[passage.bar], numbers[passage.last_bar], piece.has_bars)
-        return Telling(passage, part, Bars(place, None))
+    if engrave:
+        return Telling(passage, part, page.bars(_stretch(piece, passage), drafted))
+    numbers = piece.bars.number
+    place = place_of(numbers[passage.bar], numbers[passage.last_bar], piece.has_bars)
+    return Telling(passage, part, Bars(place, None))
+
+
+def _stretch(piece: Piece, passage: Passage) -> Stretch:
+    """A single bar is engraved with the next, or at the end with the one before."""
     last = min(max(passage.last_bar, passage.bar + 1), len(piece.bars) - 1)
-    first = max(min(passage.bar, last - 1), 0)
-    return Telling(passage, part, page.bars(piece, first, last, passage.rows))
+    return Stretch(piece, max(min(passage.bar, last - 1), 0), last, passage.rows)

@@ -7,6 +7,7 @@ import numpy as np
 from muselets.evaluation.topic_summary import TopicSummary, TopicWord
 from muselets.report.figures.bars import top_words
 from muselets.report.figures.palette import TOPICS, topic_colour
+from muselets.report.notation.engraver import Stretch
 from muselets.report.page import Bars, Page, Word, distinct_titles
 from muselets.report.pieces import bar_topics
 from muselets.report.pitches import finds_keys
@@ -97,4 +98,4 @@ def _best_bars(page: Page, study: Study, topic: int, row: int) -> Bars | None:
     best = np.argmax(np.where(within, posteriors[:, topic] + whole, -1), keepdims=True)
     in_place = WordsInPlace(study.encoded.encoder.words, piece)
     telling = None if finds_keys(study.encoded) else in_place.rows(found[best])
-    return page.bars(piece, first, first + length - 1, telling)
+    return page.bars(Stretch(piece, first, first + length - 1, telling))

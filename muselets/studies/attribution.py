@@ -15,7 +15,7 @@ from muselets.evaluation.findings import performance_findings, source_findings
 from muselets.evaluation.scores import Scores, score
 from muselets.evaluation.strangers import stranger_findings, stranger_metrics
 from muselets.pipeline.encoder import Encoded
-from muselets.pipeline.evidence import Evidence, explain_encoded
+from muselets.pipeline.evidence import Evidence, explain_each
 from muselets.pipeline.model import MusicModel
 from muselets.pipeline.predictions import MOSTLY_UNKNOWN, NONE_OF_THESE, UNDECIDED, Predictions
 from muselets.pipeline.sections import Sections, bar_range, judge_sections, stretch_temperature, windows
@@ -290,9 +290,9 @@ def attribute(
     if name and bars is not None:
         temperatures = np.array([[stretch_temperature(model, name, count)] for count in corpus.bar_counts])
     predictions = model.predictions(encoded, name, temperatures) if name else None
-    for row in range(len(corpus) if name and passages else 0):
-        evidence.append(explain_encoded(model, encoded[np.array([row])], name, passages))
-        on_progress("Finding telling bars", row + 1, len(corpus))
+    for found in explain_each(model, encoded, name, passages) if name and passages else ():
+        evidence.append(found)
+        on_progress("Finding telling bars", len(evidence), len(corpus))
     sections = []
     if name and predictions and window:
         for row, piece in enumerate(corpus.pieces):

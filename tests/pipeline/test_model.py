@@ -111,6 +111,19 @@ class Trap:
         return pytest.fail, ("loading ran code",)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "u8", "?"])
+def test_a_checkpoint_keeps_arrays_of_every_type_and_order(dtype, tmp_path):
+    weighting = muselets.TfIdf().fit([[1, 2]])
+    table = np.arange(6).reshape(2, 3).astype(dtype)
+    weighting.arrays_ = [table, table.T, table[:0], table[1, 1, ...]]
+    muselets.save(weighting, tmp_path / "model.ckpt")
+    for restored, array in zip(
+        muselets.load(tmp_path / "model.ckpt").arrays_, weighting.arrays_, strict=True
+    ):
+        np.testing.assert_array_equal(restored, array, strict=True)
+        assert restored.flags.writeable and restored.flags.f_contiguous == array.flags.f_contiguous
+
+
 def test_bad_checkpoints_get_clear_errors(styles, tmp_path):
     good, bad = tmp_path / "good.ckpt", tmp_path / "bad.ckpt"
     model = MusicModel(muselets.NgramWords(), None, muselets.Ridge()).fit(styles.pieces, styles.labels)

@@ -9,12 +9,14 @@ import pytest
 import muselets
 from muselets.classifiers.linear import Ridge
 from muselets.corpus.versions import VersionPair
+from muselets.corpus.workers import ReaderPool
 from muselets.evaluation.folds import CrossValidation
 from muselets.evaluation.profile_grid import ProfileGrid
 from muselets.report import page as page_module
 from muselets.report import pieces as pieces_module
 from muselets.report import predict as predict_module
 from muselets.report.analyze import analyze_report
+from muselets.report.notation import engraver
 from muselets.report.predict import predict_report
 from muselets.report.search import matches_report, similar_report
 from muselets.report.select_k import select_k_report
@@ -201,6 +203,17 @@ def test_predict_engraves_each_telling_bar(study):
             assert telling_noteheads(shown) >= len(passage.rows) and passage.words[0] in shown.text_content()
     unlabelled = replace(result, predictions=None, evidence=[])
     assert "evidence" not in sections(document(predict_report(unlabelled, [])))
+
+
+def test_engraving_in_processes_gives_the_same_page(study, monkeypatch):
+    result, workers = muselets.attribute(study.model, study.corpus.take(range(0, 24, 2))), []
+    monkeypatch.setattr(page_module, "NOTATION_BYTES", 60_000)
+    alone = predict_report(result, []).html
+    monkeypatch.setattr(engraver, "_EXCERPTS_PER_WORKER", 1)
+    monkeypatch.setattr(engraver, "available_cores", lambda: 2)
+    monkeypatch.setattr(engraver, "ReaderPool", lambda *given: workers.append(given[1]) or ReaderPool(*given))
+    assert predict_report(result, []).html == alone and workers == [2]
+    assert 0 < alone.count('class="music"') < alone.count('class="bars"')
 
 
 def test_predict_opens_with_misfiled_pieces_and_ignores_folders_that_are_no_labels(study):

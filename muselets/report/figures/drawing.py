@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from html import escape
 from itertools import accumulate
 from pathlib import Path
@@ -37,13 +38,14 @@ class Drawing:
 
     def add(self, tag: str, text: str = "", *, tip: str = "", **attributes: object) -> None:
         """Underscores in attribute names stand for hyphens. `tip` shows when the element is pointed at."""
-        if any(_NOT_FINITE.search(str(value)) for value in attributes.values()):
-            raise NotFiniteError(f"A value in the figure '{self.title}'")
-        pairs = (
-            f' {name.replace("_", "-")}="{_clean(round(value, 2) if isinstance(value, float) else value)}"'
-            for name, value in attributes.items()
-            if value is not None
-        )
+        pairs = []
+        for name, value in attributes.items():
+            if isinstance(value, float) and math.isfinite(value):
+                pairs.append(f' {name.replace("_", "-")}="{round(value, 2)}"')
+            elif ("nan" in (written := str(value)) or "inf" in written) and _NOT_FINITE.search(written):
+                raise NotFiniteError(f"A value in the figure '{self.title}'")
+            elif value is not None:
+                pairs.append(f' {name.replace("_", "-")}="{_clean(written)}"')
         inner = f"<title>{_clean(tip)}</title>{_clean(text)}" if tip else _clean(text)
         self._elements.append(f"<{tag}{''.join(pairs)}" + (f">{inner}</{tag}>" if inner else "/>"))
 
@@ -153,11 +155,13 @@ def shortened(text: str, room: float, size: int = FONT_SIZE) -> str:
     return f"{fitting(text, 0.7).rstrip()}…{fitting(text[::-1], 0.3)[::-1].lstrip()}"
 
 
+@lru_cache(maxsize=1024)
 def _ems(character: str) -> float:
     if unicodedata.east_asian_width(character) in "WF" or character in "MWmw%@":
         return 1.0 if character > "z" else 0.88
     return 0.3 if character in " .,:;'()/|ijlftrI-" else 0.72 if character.isupper() else 0.57
 
 
-def _clean(value: object) -> str:
-    return escape(_NOT_IN_XML.sub(" ", str(value)))
+@lru_cache(maxsize=1024)
+def _clean(text: str) -> str:
+    return escape(_NOT_IN_XML.sub(" ", text))

@@ -3,15 +3,25 @@
 import re
 import textwrap
 from collections import defaultdict
-from importlib.resources import files
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import verovio
 from lxml import etree
 from markupsafe import Markup, escape
 
+from muselets.cores import available_cores
+from muselets.corpus.workers import ReaderPool
+from muselets.report.notation.excerpts import excerpt
 from muselets.report.notation.mei import to_mei
 from muselets.report.notation.sheet import Sheet
+from muselets.score import Piece
+from muselets.sentences import counted
 
 _SVG = "{http://www.w3.org/2000/svg}"
 _MARGIN, _LEFT_MARGIN = 6, 22  # the left one holds the bracket
@@ -39,6 +49,10 @@ _NAME_GAP = 100
 _NAME_COLUMNS = 12
 _PLACEMENT = re.compile(r"translate\((\S+), (\S+)\) scale\(([\d.]+)")
 _LINE = re.compile(r"M(-?\d+) (-?\d+) L(-?\d+) (-?\d+)")
+_HIDDEN = etree.XPath(".//*[contains(@class, 'placeholder') or @visibility='hidden']")
+_TELLING = etree.XPath(".//*[contains(@class, 'telling')]//*")
+_FIRST_STAVES = etree.XPath("(.//*[@class='measure'])[1]/*[@class='staff']")
+_EXCERPTS_PER_WORKER = 60  # fewer take less time than starting one
 
 
 class Engraving(NamedTuple):
@@ -48,25 +62,78 @@ class Engraving(NamedTuple):
     telling_sounds: str  # the same for the coloured notes alone
 
 
+class Draft(NamedTuple):
+    """An engraving that belongs to no page yet, so its SVG calls each glyph by its code and scale."""
+
+    engraving: Engraving
+    outlines: dict[str, str]
+
+
+class Stretch(NamedTuple):
+    """The arguments of `excerpt`."""
+
+    piece: Piece
+    first: int
+    last: int
+    telling: np.ndarray | None = None
+
+
 class Engraver:
     def __init__(self) -> None:
         verovio.enableLog(verovio.LOG_OFF)
         # verovio's default path to its fonts holds only in the thread that imported it.
         self._toolkit = verovio.toolkit(False)
-        self._toolkit.setResourcePath(str(files("verovio") / "data"))
+        self._toolkit.setResourcePath(str(Path(verovio.__file__).with_name("data")))
         self._toolkit.setOptions(_OPTIONS)
-        self._glyphs: dict[tuple[str, str], tuple[str, str]] = {}  # code and scale -> id and outline
+        self._glyphs: dict[str, tuple[str, str]] = {}  # code and scale -> id and outline
         self._barlines: bool | None = None
 
     def glyphs(self) -> Markup:
         """The definitions that the engravings so far refer to."""
         paths = "".join(
             f'<path id="{name}" transform="scale({scale},-{scale})" d="{outline}"/>'
-            for (_, scale), (name, outline) in self._glyphs.items()
+            for glyph, (name, outline) in self._glyphs.items()
+            for scale in glyph.split()[1:]
         )
         return Markup(f'<svg class="glyphs" aria-hidden="true"><defs>{paths}</defs></svg>')
 
     def engrave(self, sheet: Sheet) -> Engraving | None:
+        return self.adopt(self.draft(sheet))
+
+    def adopt(self, draft: Draft | None) -> Engraving | None:
+        """Take over a draft from any engraver."""
+        if draft is None:
+            return None
+        svg = str(draft.engraving.svg)
+        for glyph, outline in draft.outlines.items():
+            name, _ = self._glyphs.setdefault(glyph, (f"g{len(self._glyphs)}", outline))
+            svg = svg.replace(f'"#{glyph}"', f'"#{name}"')
+        return draft.engraving._replace(svg=Markup(svg))
+
+    def draft_bars(self, stretch: Stretch) -> tuple[str, Draft | None]:
+        """Which bars are shown, and their draft."""
+        sheet, place, shown = excerpt(*stretch)
+        if stretch.telling is not None and (missing := len({*stretch.telling.tolist()} - {*shown.tolist()})):
+            place += f" (without {counted(missing, 'telling note')}, for lack of room)"
+        return place, self.draft(sheet)
+
+    def draft_each(
+        self, batches: Iterable[list[Stretch]], total: int
+    ) -> Generator[list[tuple[str, Draft | None]], None, None]:
+        """`draft_bars` for each batch in turn; in processes if `total` is large, as verovio holds the GIL."""
+        if (workers := min(available_cores(), total // _EXCERPTS_PER_WORKER)) < 2:
+            yield from (list(map(self.draft_bars, batch)) for batch in batches)
+            return
+        with closing(ReaderPool(_draft_batch, workers)) as pool:
+            submitted = chain.from_iterable(pool.submit([job]) for job in enumerate(batches))
+            done, due = {}, 0
+            for (number, batch), drafts in chain(submitted, pool.remaining()):
+                done[number] = drafts or list(map(self.draft_bars, batch))  # a worker's error shows here
+                while due in done:
+                    yield done.pop(due)
+                    due += 1
+
+    def draft(self, sheet: Sheet) -> Draft | None:
         """None if verovio did not draw every note."""
         if sheet.barlines != self._barlines:
             self._barlines = sheet.barlines
@@ -78,57 +145,72 @@ class Engraver:
         if svg.count('class="notehead"') != mei.count("<note "):
             return None
         sounds = _sound_text(sheet.sounds()), _sound_text(sheet.sounds(telling_only=True))
-        return Engraving(*self._shrunk(etree.fromstring(svg.encode()), sheet), *sounds)
+        shrunk, width, outlines = _shrunk(etree.fromstring(svg.encode()), sheet)
+        return Draft(Engraving(shrunk, width, *sounds), outlines)
 
-    def _shrunk(self, root: Any, sheet: Sheet) -> tuple[Markup, float]:
-        outlines = {glyph.get("id"): glyph[0].get("d") for glyph in root.find(f"{_SVG}defs")}
-        page = root.find(f"{_SVG}svg")
-        _, _, width, height = map(float, page.get("viewBox").split())
-        for hidden in page.xpath(".//*[contains(@class, 'placeholder') or @visibility='hidden']"):
-            hidden.clear()
-        telling = set(page.xpath(".//*[contains(@class, 'telling')]//*"))
-        shapes = list(
-            page.iter(*(_SVG + tag for tag in ("use", "path", "polygon", "polyline", "ellipse", "rect")))
-        )
-        plain = self._merged([shape for shape in shapes if shape not in telling], outlines)
-        marked = self._merged([shape for shape in shapes if shape in telling], outlines)
-        left, top = -10 * _LEFT_MARGIN, -10.0 * _MARGIN
-        middles = [_middle(staff) for staff in page.xpath("(.//*[@class='measure'])[1]/*[@class='staff']")]
-        if not sheet.barlines:  # centre a word on its staff, so that the staves of a row of words line up
-            reach = max(middles[0] - top, top + height - middles[0])
-            top, height = middles[0] - reach, 2 * reach
-        names, margin = _staff_names([staff.name for staff in sheet.staves], middles, left)
-        left, width = left - margin, width + margin
-        content = f'{plain}<g class="telling">{marked}</g>' if marked else plain
-        svg = f'<svg class="music" viewBox="{left} {top:g} {width:g} {height:g}">{content}{names}</svg>'
-        return Markup(svg), round(width / _STAFF_SPACE, 1)
 
-    def _merged(self, shapes: list[Any], outlines: dict[str, str]) -> str:
-        """The shapes without ids or groups, and all straight lines of one width as one path."""
-        text, lines = [], defaultdict(list)
-        for shape in shapes:
-            tag = shape.tag.removeprefix(_SVG)
-            if tag == "use" and (place := _PLACEMENT.match(shape.get("transform"))):
-                source = shape.get("href")[1:]
-                new = (f"g{len(self._glyphs)}", outlines[source])
-                name, _ = self._glyphs.setdefault((source.partition("-")[0], place[3]), new)
-                text.append(f'<use href="#{name}" x="{place[1]}" y="{place[2]}"/>')
-            elif tag == "path" and (line := _LINE.fullmatch(shape.get("d"))):
-                x1, y1, x2, y2 = line.groups()
-                to = f"H{x2}" if y1 == y2 else f"V{y2}" if x1 == x2 else f"L{x2} {y2}"
-                lines[shape.get("stroke-width")].append(f"M{x1} {y1}{to}")
-            else:
-                text.append(f"<{tag}{''.join(f' {name}={value!r}' for name, value in shape.items())}/>")
-        paths = (f'<path d="{"".join(parts)}" stroke-width="{width}"/>' for width, parts in lines.items())
-        return "".join([*paths, *text])
+@cache
+def _own_engraver() -> Engraver:
+    return Engraver()
+
+
+def _draft_batch(job: tuple[int, list[Stretch]]) -> list[tuple[str, Draft | None]]:
+    return list(map(_own_engraver().draft_bars, job[1]))
+
+
+def _shrunk(root: Any, sheet: Sheet) -> tuple[Markup, float, dict[str, str]]:
+    """The SVG, its width in staff spaces, and the outlines of its glyphs."""
+    outlines = {glyph.get("id"): glyph[0].get("d") for glyph in root.find(f"{_SVG}defs")}
+    used: dict[str, str] = {}
+    page = root.find(f"{_SVG}svg")
+    _, _, width, height = map(float, page.get("viewBox").split())
+    for hidden in _HIDDEN(page):
+        hidden.clear()
+    telling = set(_TELLING(page))
+    shapes = list(
+        page.iter(*(_SVG + tag for tag in ("use", "path", "polygon", "polyline", "ellipse", "rect")))
+    )
+    plain = _merged([shape for shape in shapes if shape not in telling], outlines, used)
+    marked = _merged([shape for shape in shapes if shape in telling], outlines, used)
+    left, top = -10 * _LEFT_MARGIN, -10.0 * _MARGIN
+    middles = [_middle(staff) for staff in _FIRST_STAVES(page)]
+    if not sheet.barlines:  # centre a word on its staff, so that the staves of a row of words line up
+        reach = max(middles[0] - top, top + height - middles[0])
+        top, height = middles[0] - reach, 2 * reach
+    names, margin = _staff_names([staff.name for staff in sheet.staves], middles, left)
+    left, width = left - margin, width + margin
+    content = f'{plain}<g class="telling">{marked}</g>' if marked else plain
+    svg = f'<svg class="music" viewBox="{left} {top:g} {width:g} {height:g}">{content}{names}</svg>'
+    return Markup(svg), round(width / _STAFF_SPACE, 1), used
+
+
+def _merged(shapes: list[Any], outlines: dict[str, str], used: dict[str, str]) -> str:
+    """The shapes without ids or groups, and all straight lines of one width as one path."""
+    text, lines = [], defaultdict(list)
+    for shape in shapes:
+        tag = shape.tag.removeprefix(_SVG)
+        if tag == "use" and (place := _PLACEMENT.match(shape.get("transform"))):
+            source = shape.get("href")[1:]
+            used[glyph := f"{source.partition('-')[0]} {place[3]}"] = outlines[source]
+            text.append(f'<use href="#{glyph}" x="{place[1]}" y="{place[2]}"/>')
+        elif tag == "path" and (line := _LINE.fullmatch(shape.get("d"))):
+            x1, y1, x2, y2 = line.groups()
+            to = f"H{x2}" if y1 == y2 else f"V{y2}" if x1 == x2 else f"L{x2} {y2}"
+            lines[shape.get("stroke-width")].append(f"M{x1} {y1}{to}")
+        else:
+            text.append(f"<{tag}{''.join(f' {name}={value!r}' for name, value in shape.items())}/>")
+    paths = (f'<path d="{"".join(parts)}" stroke-width="{width}"/>' for width, parts in lines.items())
+    return "".join([*paths, *text])
 
 
 def _sound_text(sounds: list[tuple[float, float, float]]) -> str:
-    return " ".join(",".join(f"{round(each, 3):g}" for each in note) for note in sounds)
+    return " ".join(
+        f"{round(start, 3):g},{round(length, 3):g},{round(pitch, 3):g}" for start, length, pitch in sounds
+    )
 
 
 def _middle(staff: Any) -> float:
-    heights = [int(line.get("d").split()[1]) for line in staff.xpath("*[@d]")]
+    heights = [int(line.get("d").split()[1]) for line in staff if line.get("d")]
     return sum(heights) / len(heights)
 
 
