@@ -47,29 +47,28 @@ def workspace(tmp_path, monkeypatch):
     write_dated(tmp_path / "dated")
     shutil.copytree("scores", "secure")
     shutil.copytree("new_scores", "doubtful")
-    shutil.copy(music21.corpus.getWork("palestrina/Agnus_01.krn"), "Absalon_fili_mi.krn")
+    Path("doubtful/level_4a").mkdir()
+    shutil.copy(
+        music21.corpus.getWork("palestrina/Agnus_01.krn"), "doubtful/level_4a/Jos1401-Absalon_fili_mi.krn"
+    )
     shutil.copy(music21.corpus.getWork("bwv66.6"), "song.mxl")
-    shutil.copy("scores/reel/00.abc", "reels.abc")
-    shutil.copy(ROOT / "tests/readers/cases/mei_movements.mei", "concerto.mei")
     return tmp_path
 
 
-# What the examples of a page must have computed, as an expression over their names.
+# What the examples of a page must have computed, as expressions over their names.
 OUTCOMES = {
-    "choosing-k.md": "selection.best in (4, 8, 16)",
-    "classifiers.md": "svm.score(mixtures, labels) > 0.9",
-    "corpora.md": "sorted(set(corpus.labels)) == ['reel', 'waltz'] and len(corpus) == 32",
-    "formats.md": "np.array_equal(pieces[0].notes.pitch, piece.notes.pitch)",
-    "kern-and-abc.md": "(piece.tune, piece.title) == ('1', 'reel 0')",
-    "mei-and-musescore.md": "(movement.tune, len(movement.notes)) == ('2', 2)",
-    "prodlda.md": "1 < model.perplexity(heldout_counts) < counts.shape[1] / 2",
-    "search.md": "len(index.corpus) == 400 and match.differences == 0",
-    "extending.md": "study.metrics()['headline']['accuracy'] > 0.9",
-    "key-lda.md": "model.keys(other_pieces).tolist() in ([18], [9])",  # the chorale is in F sharp minor and A
-    "lda.md": "np.allclose(lda.transform(counts).sum(axis=1), 1)",
-    "python.md": "study.metrics()['headline']['accuracy'] > 0.85 and evidence.winner == corpus.labels[0]",
-    "trends-and-dates.md": "low < year < high and abs(year - 1700) < 40 and evidence.winner == 'earlier'",
-    "report.md": "Path('chord.png').read_bytes()[1:4] == b'PNG' and 'Topic 3' in report.html",
+    "key-lda.md": ["model.keys(song).tolist() in ([18], [9])"],  # the chorale is in F sharp minor and A
+    "python.md": [
+        "len(corpus) == 400 and 0 < len(long) < 400",
+        "study.metrics()['headline']['accuracy'] > 0.85 and evidence.winner == 'Bach chorale'",
+        "len(result.to_frames()['predictions']) == 2 and 'trends' in dictionary.to_frames()",
+        "dating.metrics()['regression']['mae'] < dating.metrics()['regression']['baseline_mae']",
+        "abs(years.to_frames()['predictions'].predicted[0] - 1700) < 40",
+        "picture[1:4] == b'PNG' and 'Topic 10' in page",
+        "scores.mean() > 0.7 and np.allclose(mixtures.sum(axis=1), 1)",
+        "1 < perplexity < counts.shape[1] / 2 and selection.best in (4, 8, 16)",
+        "{match.differences for match in matches} == {0} and likeness.argmax() == 0",
+    ],
 }
 
 
@@ -78,7 +77,7 @@ def test_python_examples_give_their_results(page, workspace):
     names = {"np": np}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), names)
-    assert eval(OUTCOMES[page.name], names)
+    assert [outcome for outcome in OUTCOMES[page.name] if not eval(outcome, names)] == []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
