@@ -17,7 +17,6 @@ from muselets.pipeline.model import MusicModel
 from muselets.pipeline.regression import MusicRegressor
 from muselets.sentences import shown_of
 from muselets.studies.attribution import Attribution, attribute
-from muselets.studies.dating import estimate
 from muselets.studies.result import corpus_findings
 from muselets.training.devices import wants_gpu
 
@@ -57,6 +56,8 @@ def execute(run: Run) -> None:
 
 
 def _estimate(run: Run, model: MusicRegressor) -> None:
+    from muselets.studies.dating import estimate
+
     settings, terminal = run.settings, run.terminal
     if settings["classifier"]["name"] is not None:
         raise MuseletsError(f"This checkpoint estimates the {model.target_}, and has no classifiers")

@@ -37,6 +37,7 @@ _OPTIONS = {
     "pageMarginRight": _MARGIN,
     "spacingStaff": 7,
     "minLastJustification": 1.0,
+    "mmOutput": True,  # which has no style sheet: preparing that takes longer than engraving a word
     "svgFormatRaw": True,
     "svgRemoveXlink": True,
 }
@@ -141,7 +142,7 @@ class Engraver:
         mei = to_mei(sheet)
         if not self._toolkit.loadData(mei):
             return None
-        svg = self._toolkit.renderToSVG(1)
+        svg = self._toolkit.renderToSVG(1).replace(' stroke="currentColor"', "")
         if svg.count('class="notehead"') != mei.count("<note "):
             return None
         sounds = _sound_text(sheet.sounds()), _sound_text(sheet.sounds(telling_only=True))
