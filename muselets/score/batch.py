@@ -33,14 +33,13 @@ class Batch:
     @cached_property
     def notes(self) -> BatchNotes:
         tables = [piece.notes for piece in self.pieces]
-        return BatchNotes(*_joined(tables, NOTE_COLUMNS), numbers_of(tables))
+        return BatchNotes(**_joined(tables, NOTE_COLUMNS), piece=numbers_of(tables))
 
     @cached_property
     def bars(self) -> Bars:
         """Without their printed numbers."""
         names = "onset", "duration", "numerator", "denominator"
-        onset, duration, numerator, denominator = _joined([piece.bars for piece in self.pieces], names)
-        return Bars(onset, duration, numerator, denominator, ())
+        return Bars(**_joined([piece.bars for piece in self.pieces], names), number=())
 
     @cached_property
     def piece_of_bar(self) -> np.ndarray:
@@ -52,8 +51,7 @@ class Batch:
         return self.piece_of_bar.searchsorted(np.arange(len(self)))
 
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
-        downbeats, lengths = zip(*(piece.bars.frames() for piece in self.pieces), strict=True)
-        return np.concatenate(downbeats), np.concatenate(lengths)
+        return self.bars.frames([len(piece.bars) for piece in self.pieces])
 
     def bar_at(self, quarters: np.ndarray, piece: np.ndarray) -> np.ndarray:
         """Rows of `bars`."""
@@ -130,5 +128,5 @@ def ranks(keys: np.ndarray) -> np.ndarray:
     return found
 
 
-def _joined(tables: Sequence[object], names: Iterable[str]) -> list[np.ndarray]:
-    return [np.concatenate([getattr(table, name) for table in tables]) for name in names]
+def _joined(tables: Sequence[object], names: Iterable[str]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([getattr(table, name) for table in tables]) for name in names}

@@ -1,10 +1,12 @@
 """A piece's key, estimated from its notes alone by correlating their durations with key profiles."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from muselets.score.batch import piece_of
 from muselets.score.piece import Notes
 
 # Rows are major and minor, tonic first.
@@ -64,23 +66,35 @@ def all_keys(profiles: np.ndarray) -> np.ndarray:
     return profiles[:, _ROTATIONS].reshape(24, 12)
 
 
-def pitch_class_durations(notes: Notes) -> np.ndarray:
+def pitch_class_durations(notes: Notes, pieces: int = 1) -> np.ndarray:
+    """Twelve for each piece."""
     weights = np.where(notes.grace | notes.unpitched, 0.0, notes.duration)
-    return np.bincount(semitones(notes.pitch) % 12, weights, minlength=12)
+    return np.bincount(12 * piece_of(notes) + semitones(notes.pitch) % 12, weights, minlength=12 * pieces)
 
 
 def estimate_key(notes: Notes, profiles: np.ndarray = SIMPLE_WEIGHTS) -> Key:
     """The key whose profile correlates best. With KRUMHANSL_KESSLER this is Krumhansl-Schmuckler."""
-    if not len(notes):
-        return Key(0, False)
-    fit = _centred_keys(tuple(profiles.ravel().tolist())) @ pitch_class_durations(notes)
-    highest = fit.max()
-    best = (fit >= highest - 1e-9 * abs(highest)).nonzero()[0]
-    if len(best) == 1:
-        return Key.numbered(best[0])
-    # Break ties from the last note, not from C, so that a transposed piece gets the transposed key.
-    last = semitones(notes.pitch[np.argmax(np.where(notes.grace | notes.unpitched, -1, notes.onset))])
-    return Key.numbered(best[np.argmin((best - last) % 12 + 12 * (best >= 12))])
+    return estimate_keys(notes, 1, profiles)[0]
+
+
+def estimate_keys(notes: Notes, pieces: int, profiles: np.ndarray = SIMPLE_WEIGHTS) -> list[Key]:
+    """For the notes of a batch. A piece without notes is in C major."""
+    durations = pitch_class_durations(notes, pieces).reshape(-1, 12)
+    fits = durations @ _centred_keys(tuple(profiles.ravel().tolist())).T
+    highest = fits.max(axis=1, keepdims=True)
+    is_best = fits >= highest - 1e-9 * abs(highest)
+    numbers = is_best.argmax(axis=1)
+    for piece in np.flatnonzero(is_best.sum(axis=1) > 1):
+        # Break ties from the last note, not from C, so that a transposed piece gets the transposed key.
+        if len(own := notes[piece_of(notes) == piece]):
+            last = semitones(own.pitch[np.argmax(np.where(own.grace | own.unpitched, -1, own.onset))])
+            best = np.flatnonzero(is_best[piece])
+            numbers[piece] = best[np.argmin((best - last) % 12 + 12 * (best >= 12))]
+    return list(map(Key.numbered, numbers.tolist()))
+
+
+def relative_majors(keys: Sequence[Key]) -> np.ndarray:
+    return np.array([key.relative_major for key in keys])
 
 
 def key_fits(histograms: np.ndarray, profiles: np.ndarray) -> np.ndarray:

@@ -107,29 +107,31 @@ class Bars:
     def index_at(self, quarters: np.ndarray) -> np.ndarray:
         return np.maximum(np.searchsorted(self.onset, quarters, side="right") - 1, 0)
 
-    def frames(self) -> tuple[np.ndarray, np.ndarray]:
+    def frames(self, sizes: ArrayLike | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The downbeat and length of the whole bar that each bar belongs to.
 
         That is the bar as written, unless it is a pickup, the last bar that makes up for one, or either half
         of a bar split by a repeat sign. Files with wrong meters are common, so neighbours decide too.
+        For the bars of a batch, `sizes` says how many each piece has.
         """
-        start, length = self.onset.copy(), self.duration.copy()
-        if len(self) < 2:
-            return start, length
-        written = self.duration
+        start, length, written = self.onset.copy(), self.duration.copy(), self.duration
         meter = np.where(self.denominator > 0, 4.0 * self.numerator / np.maximum(self.denominator, 1), np.inf)
+        size = np.atleast_1d(len(self) if sizes is None else sizes)
+        piece, last = np.repeat(np.arange(len(size)), size), size.cumsum() - 1
 
         pair = written[1:-2] + written[2:-1]
         split = (np.abs(pair - meter[1:-2]) < 1e-6) & (np.abs(pair - written[:-3]) < 1e-6)
-        heads = np.flatnonzero(split & (written[3:] > written[2:-1])) + 1
+        heads = np.flatnonzero(split & (written[3:] > written[2:-1]) & (piece[3:] == piece[:-3])) + 1
         start[heads + 1] = start[heads]
         length[heads] = length[heads + 1] = meter[heads]
 
-        whole = meter[0] if len(self) == 2 and self.denominator[0] else min(meter[0], written[1])
-        if written[0] < whole - 1e-6:
-            start[0], length[0] = start[0] + written[0] - whole, whole
-            if abs(written[0] + written[-1] - whole) < 1e-6:
-                length[-1] = whole
+        first, last = (last - size + 1)[size > 1], last[size > 1]
+        by_meter = (last == first + 1) & (self.denominator[first] != 0)
+        whole = np.minimum(meter[first], np.where(by_meter, np.inf, written[first + 1]))
+        is_pickup = written[first] < whole - 1e-6
+        first, last, whole = first[is_pickup], last[is_pickup], whole[is_pickup]
+        start[first], length[first] = start[first] + written[first] - whole, whole
+        length[last] = np.where(np.abs(written[first] + written[last] - whole) < 1e-6, whole, length[last])
         return start, length
 
 

@@ -1,11 +1,13 @@
 """Note names, by way of the line of fifths: F = -1, C = 0, G = 1, F sharp = 6."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from muselets.score.key import Key, semitones
+from muselets.score.batch import piece_of
+from muselets.score.key import Key, relative_majors, semitones
 from muselets.score.piece import STEP_PITCH_CLASSES, UNSPELLED, Notes
 
 LETTERS = "CDEFGAB"
@@ -57,31 +59,36 @@ def step_of(fifths: np.ndarray) -> np.ndarray:
     return 4 * fifths % 7
 
 
-def note_fifths(notes: Notes, key: Key) -> np.ndarray:
-    """Each note's place on the line of fifths, as written, or as usual in `key` where it is unspelled.
+def note_fifths(notes: Notes, *keys: Key) -> np.ndarray:
+    """Each note's place on the line of fifths, as written, or if unspelled as usual in its piece's key.
 
     A microtone takes the place of its nearest semitone.
     """
     semitone = semitones(notes.pitch)
     alter = (semitone - STEP_PITCH_CLASSES[notes.step] + 6) % 12 - 6
-    usual = fifths_of(semitone, _usual_signature(key) + PLAIN)
+    usual = fifths_of(semitone, _usual_signatures(keys)[piece_of(notes)] + PLAIN)
     return np.where(notes.step == UNSPELLED, usual, _STEP_FIFTHS[notes.step] + 7 * alter)
 
 
 def chromatic_scale(key: Key) -> list[Pitch]:
     """From middle C, spelled as is usual in the key, short of double sharps and flats."""
-    lowest = min(max(_usual_signature(key) + PLAIN, _F_FLAT), _G_NATURAL)
+    lowest = min(max(int(_usual_signatures([key])[0]) + PLAIN, _F_FLAT), _G_NATURAL)
     return [Pitch.spelled(60 + step, lowest) for step in range(12)]
 
 
-def _usual_signature(key: Key) -> int:
-    return int(fifths_of(np.asarray(key.relative_major), -5 - key.minor))
+def _usual_signatures(keys: Sequence[Key]) -> np.ndarray:
+    return fifths_of(relative_majors(keys), np.array([-5 - key.minor for key in keys]))
 
 
 def signature_of(fifths: np.ndarray, key: Key) -> int:
-    """The key's sharps (or minus its flats), choosing between F sharp and G flat as the notes do."""
-    centre = round(float(fifths.mean())) - 2 if len(fifths) else 0
-    return int(fifths_of(np.asarray(key.relative_major), centre - 6))
+    return int(signatures_of(fifths, np.zeros(len(fifths), int), [key])[0])
+
+
+def signatures_of(fifths: np.ndarray, piece: np.ndarray, keys: Sequence[Key]) -> np.ndarray:
+    """Each key's sharps (or minus its flats), choosing between F sharp and G flat as its piece's notes do."""
+    notes = np.bincount(piece, minlength=len(keys))
+    means = np.rint(np.bincount(piece, fifths, len(keys)) / np.maximum(notes, 1)).astype(int)
+    return fifths_of(relative_majors(keys), np.where(notes, means - 2, 0) - 6)
 
 
 def pitches_of(notes: Notes, key: Key) -> list[Pitch]:

@@ -1,15 +1,17 @@
 """What the dictionary paper's two kinds of word share: each is one bar."""
 
+from typing import Any
+
 import numpy as np
 
 from muselets.checks import check_choice
-from muselets.score import Notes, Piece
-from muselets.words.base import Tokeniser
-from muselets.words.occurrences import ALL_PARTS, Occurrences
+from muselets.score.batch import Batch, BatchNotes, spans
+from muselets.words.base import BatchTokeniser
+from muselets.words.occurrences import ALL_PARTS, Found, shared
 from muselets.words.parts import Parts, check_parts
 
 
-class BarWords(Tokeniser):
+class BarWords(BatchTokeniser):
     transpose: bool
     empty_bars: bool
     parts: Parts
@@ -20,17 +22,16 @@ class BarWords(Tokeniser):
         check_choice("words.empty_bars", self.empty_bars, (True, False))
         check_parts(self.parts)
 
-    def _one_per_bar(self, piece: Piece, notes: Notes, symbols: np.ndarray) -> Occurrences:
+    def _one_per_bar(self, batch: Batch, notes: BatchNotes, symbols: np.ndarray) -> Found:
         """Make words of `symbols`, bars x word length, in which 0 is silence."""
-        bars, length = piece.bars, symbols.shape[1]
+        bars, length = batch.bars, symbols.shape[1]
         bar = np.flatnonzero(symbols.any(axis=1) | (self.empty_bars & (bars.duration > 0)))
-        alone = len(notes) and notes.part.min() == notes.part.max()
-        return Occurrences.of(
-            symbols.ravel(),
-            bar * length,
-            length,
-            bar=bar,
-            start=bars.onset[bar],
-            end=bars.onset[bar] + bars.duration[bar],
-            part=notes.part[0] if alone else ALL_PARTS,
-        )
+        piece = batch.piece_of_bar[bar]
+
+        def places() -> dict[str, Any]:
+            part, (first, _) = np.full(len(batch), ALL_PARTS), spans(notes.piece)
+            part[notes.piece[first]] = shared(notes.part, first)
+            span = {"start": bars.onset[bar], "end": bars.onset[bar] + bars.duration[bar]}
+            return {"part": part[piece], "bar": bar - batch.first_bar[piece], **span}
+
+        return Found.of(symbols.ravel(), bar * length, length, piece, places)

@@ -1,5 +1,6 @@
 """Measure words (Wu & Fokoué, section 3.2): a bar as a row of slots, each a note name or a rest."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import groupby
 
@@ -7,14 +8,13 @@ import numpy as np
 
 from muselets.checks import check_choice, check_whole
 from muselets.compiled import kernel
-from muselets.score import Notes, Piece
-from muselets.score.batch import Batch
-from muselets.score.key import Key, estimate_key, semitones
+from muselets.score.batch import Batch, BatchNotes, in_order
+from muselets.score.key import Key, estimate_keys, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
-from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of, note_fifths, signature_of, step_of
+from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of, note_fifths, signatures_of, step_of
 from muselets.words.bar_words import BarWords
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
 
 # A played note may come this many quarter notes late for its slot.
@@ -88,27 +88,27 @@ class MeasureWords(BarWords):
         check_whole("words.slots", self.slots, 1, _MAX_SLOTS)
         check_choice("words.spelling", self.spelling, ("written", "sharps", "flats"))
 
-    def occurrences(self, piece: Piece) -> Occurrences:
-        notes, bars = chosen_notes(Batch([piece]), self.parts), piece.bars
-        downbeat, length = bars.frames()
+    def find(self, batch: Batch) -> Iterator[Found]:
+        notes, bars = chosen_notes(batch, self.parts), batch.bars
+        downbeat, length = batch.frames()
         moments = downbeat[:, None] + length[:, None] * np.arange(self.slots) / self.slots + 1e-6
         inside = (moments > bars.onset[:, None]) & (moments < (bars.onset + bars.duration)[:, None])
-        moments = moments[inside]
+        moments = in_order(moments[inside], batch.piece_of_bar.repeat(inside.sum(axis=1)))
         delay = np.where(notes.step == UNSPELLED, _PLAYED_DELAY, 0.0)
         symbols = np.zeros(inside.shape, np.int32)
         symbols[inside] = _paint_highest(
             np.argsort(-notes.pitch, kind="stable"),
-            np.searchsorted(moments, notes.onset - delay),
-            np.searchsorted(moments, notes.onset + notes.duration - delay),
-            self._symbols(notes, estimate_key(piece.notes)),
+            moments.searchsorted(in_order(notes.onset - delay, notes.piece)),
+            moments.searchsorted(in_order(notes.onset + notes.duration - delay, notes.piece)),
+            self._symbols(notes, estimate_keys(batch.notes, len(batch))),
             len(moments),
         )
-        return self._one_per_bar(piece, notes, symbols)
+        yield self._one_per_bar(batch, notes, symbols)
 
-    def _symbols(self, notes: Notes, key: Key) -> np.ndarray:
-        fifths = note_fifths(notes, key)
+    def _symbols(self, notes: BatchNotes, keys: list[Key]) -> np.ndarray:
+        fifths = note_fifths(notes, *keys)
         if self.transpose:
-            fifths = fifths - signature_of(fifths, key)
+            fifths = fifths - signatures_of(fifths, notes.piece, keys)[notes.piece]
         if self.spelling != "written":
             fifths = fifths_of(7 * fifths, SHARPS if self.spelling == "sharps" else FLATS)
         lowered = semitones(notes.pitch) - notes.pitch > 0.25

@@ -3,11 +3,10 @@
 import numpy as np
 
 from muselets.checks import check_choice, check_number
-from muselets.score import Piece
-from muselets.score.batch import Batch
+from muselets.score.batch import Batch, begins
 from muselets.score.phrase import Phrase
 from muselets.words.merged_words import MergedWords
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_lines
 from muselets.words.unigrams import KINDS, ngrams, phrase_of, unigrams
 
@@ -79,10 +78,10 @@ class MuseletWords(MergedWords):
         check_choice("words.kind", self.kind, KINDS)
         check_number("words.step", self.step, 0.01, 2)
 
-    def units(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
-        lines = chosen_lines(Batch([piece]), self.parts)
+    def units(self, batch: Batch) -> tuple[Found, np.ndarray]:
+        lines = chosen_lines(batch, self.parts)
         steps = ngrams(lines, unigrams(lines, self.kind, self.step), 1)
-        return steps, np.diff(lines.line[steps.first], prepend=-1) != 0
+        return steps, begins(lines.line[steps.words.first])
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
         return phrase_of(symbols, self.kind, self.step)

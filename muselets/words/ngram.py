@@ -1,23 +1,22 @@
 """Melodic, rhythmic and combined n-grams (Wołkowicz & Kulka, section 3)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
 
 from muselets.checks import check_choice, check_number, check_whole
-from muselets.score import Piece
 from muselets.score.batch import Batch
 from muselets.score.phrase import Phrase
-from muselets.words.base import Tokeniser
-from muselets.words.occurrences import MAX_VIEWS, Occurrences
+from muselets.words.base import BatchTokeniser
+from muselets.words.occurrences import MAX_VIEWS, Found
 from muselets.words.parts import Parts, check_parts, chosen_lines
 from muselets.words.unigrams import KINDS, ngrams, phrase_of, unigrams
 
 _MAX_N = 1_000
 
 
-class NgramWords(Tokeniser):
+class NgramWords(BatchTokeniser):
     """Overlapping runs of steps along each staff's top line.
 
     Parameters
@@ -88,14 +87,10 @@ class NgramWords(Tokeniser):
         check_number("words.step", self.step, 0.01, 2)
         check_parts(self.parts)
 
-    def occurrences(self, piece: Piece) -> Occurrences:
-        lines = chosen_lines(Batch([piece]), self.parts)
-        return Occurrences.joined(
-            [
-                ngrams(lines, unigrams(lines, kind, self.step), n, view)
-                for view, (kind, n) in enumerate(self._families())
-            ]
-        )
+    def find(self, batch: Batch) -> Iterator[Found]:
+        lines = chosen_lines(batch, self.parts)
+        for view, (kind, n) in enumerate(self._families()):
+            yield ngrams(lines, unigrams(lines, kind, self.step), n).in_view(view)
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
         return phrase_of(symbols, self._families()[view][0], self.step)

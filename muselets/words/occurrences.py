@@ -15,6 +15,7 @@ from muselets.compiled import kernel
 ALL_PARTS = -1
 _VIEW_SHIFT = 56
 MAX_VIEWS = 127
+Places = Callable[[], dict[str, Any]]  # gives the keywords of `Occurrences.of`
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +54,7 @@ class Runs:
     def packed(self) -> "Runs":
         """The same words, holding no symbols but their own."""
         first = np.cumsum(self.length, dtype=np.int64) - self.length
-        rows = np.arange(self.length.sum()) + np.repeat(self.first - first, self.length)
-        return Runs(self.symbols[rows], first, self.length, self.view)
+        return Runs(self.symbols[rows_of(self.first, self.length)], first, self.length, self.view)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class Found(NamedTuple):
 
     words: Runs
     piece: np.ndarray  # int64, each word's
-    places: Callable[[], dict[str, Any]] = dict  # gives the keywords of `Occurrences.of`
+    places: Places = dict
 
     @classmethod
     def of(
@@ -109,15 +109,13 @@ class Found(NamedTuple):
         first: np.ndarray,
         length: np.ndarray | int,
         piece: np.ndarray,
-        places: Callable[[], dict[str, Any]],
+        places: Places,
     ) -> Self:
         lengths, views = np.full(len(first), length, np.int32), np.zeros(len(first), np.int8)
         return cls(Runs(np.asarray(symbols, np.int32), first, lengths, views), piece, places)
 
     @classmethod
-    def in_columns(
-        cls, symbols: Sequence[np.ndarray], piece: np.ndarray, places: Callable[[], dict[str, Any]]
-    ) -> Self:
+    def in_columns(cls, symbols: Sequence[np.ndarray], piece: np.ndarray, places: Places) -> Self:
         """From arrays of symbols whose last axis follows the words."""
         rows = [row for each in symbols for row in (each if each.ndim > 1 else [each])]
         table = np.empty((len(piece), len(rows)), np.int32)
@@ -132,6 +130,18 @@ class Found(NamedTuple):
     def occurrences(self) -> Occurrences:
         words = self.words
         return Occurrences.of(words.symbols, words.first, words.length, view=words.view, **self.places())
+
+
+def rows_of(first: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """The rows of run after run."""
+    shifts = np.repeat(first - (length.cumsum() - length), length)
+    return shifts + np.arange(len(shifts))
+
+
+def shared(column: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """The part or staff of the rows from each in `first` to the next, or ALL_PARTS where they differ."""
+    is_one = np.minimum.reduceat(column, first) == np.maximum.reduceat(column, first)
+    return np.where(is_one, column[first], ALL_PARTS)
 
 
 @kernel()

@@ -1,17 +1,17 @@
 """Pitch-class words (Wu & Fokoué, section 3.1): the set of pitch classes that sound in a bar."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
-from muselets.score import Bars, Notes, Piece
-from muselets.score.batch import Batch
-from muselets.score.key import estimate_key, semitones
+from muselets.score.batch import Batch, BatchNotes
+from muselets.score.key import estimate_keys, relative_majors, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
 from muselets.score.spelling import FLATS, PLAIN, SHARPS, Pitch, fifths_of
 from muselets.words.bar_words import BarWords
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
 
 # A played note may cross a barline by this many quarter notes and not count on the far side.
@@ -68,11 +68,13 @@ class PitchClassWords(BarWords):
         self.max_share = max_share
         self.max_words = max_words
 
-    def occurrences(self, piece: Piece) -> Occurrences:
-        notes = chosen_notes(Batch([piece]), self.parts)
-        shift = estimate_key(piece.notes).relative_major if self.transpose else 0
-        present = sounding_in_bars(notes, piece.bars, (semitones(notes.pitch) - shift) % 12) > 0
-        return self._one_per_bar(piece, notes, (present @ _BITS)[:, None])
+    def find(self, batch: Batch) -> Iterator[Found]:
+        notes = chosen_notes(batch, self.parts)
+        pitch = semitones(notes.pitch)
+        if self.transpose:
+            pitch -= relative_majors(estimate_keys(batch.notes, len(batch)))[notes.piece]
+        present = _sounding_in_bars(notes, batch, pitch % 12) > 0
+        yield self._one_per_bar(batch, notes, (present @ _BITS)[:, None])
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
         return _chord(int(symbols[0]))
@@ -94,12 +96,12 @@ def _chord(bits: int) -> Phrase:
     )
 
 
-def sounding_in_bars(notes: Notes, bars: Bars, pitch_class: np.ndarray) -> np.ndarray:
+def _sounding_in_bars(notes: BatchNotes, batch: Batch, pitch_class: np.ndarray) -> np.ndarray:
     """Bars x 12: how many notes of each pitch class sound in each bar."""
     slack = np.minimum(np.where(notes.step == UNSPELLED, _PLAYED_OVERHANG, 1e-6), notes.duration / 2)
-    first = bars.index_at(notes.onset + slack)
-    last = np.maximum(bars.index_at(notes.onset + notes.duration - slack), first)
-    size = 12 * (len(bars) + 1)
+    first = batch.bar_at(notes.onset + slack, notes.piece)
+    last = np.maximum(batch.bar_at(notes.onset + notes.duration - slack, notes.piece), first)
+    size = 12 * (len(batch.bars) + 1)
     entering = np.bincount(12 * first + pitch_class, minlength=size)
     leaving = np.bincount(12 * (last + 1) + pitch_class, minlength=size)
     return (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1]

@@ -1,31 +1,31 @@
-"""REMI event tokens (Huang & Yang 2020) as MidiTok writes them, merged into words within each bar."""
+"""REMI event tokens (Huang & Yang 2020) as MidiTok writes them, merged into words within each bar.
+
+MidiTok makes an object of each token, which is slow, so they are made here and tested against it.
+"""
 
 from fractions import Fraction
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from muselets.checks import check_choice
-from muselets.score import Notes, Piece
-from muselets.score.batch import Batch
-from muselets.score.key import estimate_key, semitones
+from muselets.score.batch import Batch, BatchNotes, begins, ranks, spans, stable_order
+from muselets.score.key import estimate_keys, relative_majors, semitones
+from muselets.score.lines import staff_keys
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.merged_words import MergedWords
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
 
 # A symbol is the token's type times _VALUES, plus its value: a MIDI pitch, or a time in ticks.
 _TYPES = ("Bar", "Position", "Pitch", "Duration")
 _BAR, _POSITION, _PITCH, _DURATION = range(4)
 _VALUES = 1024
-_LEFT_OUT = -1
 _TICKS = 8  # per quarter note, MidiTok's default grid
-# MidiTok knows neither pickups nor most meters, so each bar of each staff gets a bar of this length.
-_FRAME_QUARTERS = 16
-_FRAME = _FRAME_QUARTERS * _TICKS
-_LONGEST_NOTE = 12 * _TICKS  # MidiTok's last duration token
+_FRAME = 16 * _TICKS  # a longer bar is cut into bars of this length
+# MidiTok's durations: every tick up to a whole note, then every second one up to three whole notes.
+_FINE_LENGTH, _LONGEST_NOTE = 4 * _TICKS, 12 * _TICKS
 
 
 class RemiWords(MergedWords):
@@ -87,30 +87,25 @@ class RemiWords(MergedWords):
         super().check()
         check_choice("words.transpose", self.transpose, (True, False))
 
-    def units(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
-        notes = chosen_notes(Batch([piece]), self.parts)
+    def units(self, batch: Batch) -> tuple[Found, np.ndarray]:
+        notes = chosen_notes(batch, self.parts)
         pitch = semitones(notes.pitch)
-        if self.transpose and len(notes):
-            pitch -= estimate_key(piece.notes).relative_major
-            pitch -= 12 * ((pitch.sum() // len(pitch) - 58) // 12)
-        pitch, time = np.clip(pitch, 0, 127), _framed_times(notes, piece)
-        length = np.clip(np.rint(notes.duration * _TICKS), 1, _LONGEST_NOTE)
-        order = np.lexsort((length, pitch, time))
-        symbols = _encode(time[order], length[order], pitch[order])
-        # Bar and position tokens belong to the note that they lead to.
-        ends_note = symbols // _VALUES == _DURATION
-        notes = notes[order[np.cumsum(ends_note) - ends_note]]
-        units = Occurrences.of(
-            symbols,
-            np.arange(len(symbols)),
-            1,
-            part=notes.part,
-            staff=notes.staff,
-            bar=notes.bar,
-            start=notes.onset,
-            end=notes.onset + notes.duration,
-        )
-        return units, symbols // _VALUES == _BAR
+        if self.transpose:
+            pitch -= relative_majors(estimate_keys(batch.notes, len(batch)))[notes.piece]
+            first, size = spans(notes.piece)
+            pitch -= np.repeat(12 * ((np.add.reduceat(pitch, first) // size - 58) // 12), size)
+        pitch, time = np.clip(pitch, 0, 127), _framed_times(notes, batch)
+        length = np.clip(np.rint(notes.duration * _TICKS), 1, _LONGEST_NOTE).astype(np.int64)
+        order = stable_order((time * 128 + pitch) * 128 + length)
+        symbols, note = _encode(time[order], length[order], pitch[order])
+        rows = order[note]
+
+        def places() -> dict[str, Any]:
+            own = notes[rows]
+            where = {"part": own.part, "staff": own.staff, "bar": own.bar}
+            return {**where, "start": own.onset, "end": own.onset + own.duration}
+
+        return Found.in_columns([symbols], notes.piece[rows], places), symbols == _BAR * _VALUES
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
         """A word may begin or end inside a note. What it does not say of a length is shown as a quarter."""
@@ -151,53 +146,20 @@ def _spell_token(kind: int, value: int) -> str:
     return f" {Pitch.spelled(value)}" if kind == _PITCH else f"({Fraction(value, 4 * _TICKS)})"
 
 
-def _framed_times(notes: Notes, piece: Piece) -> np.ndarray:
+def _framed_times(notes: BatchNotes, batch: Batch) -> np.ndarray:
     """Ticks on a timeline that holds, staff after staff, one frame for each bar in which a note starts."""
-    downbeat = piece.bars.frames()[0]
-    bar = piece.bars.index_at(notes.onset + 0.499 / _TICKS)  # a note played early rounds into the next bar
+    downbeat = batch.frames()[0]
+    bar = batch.bar_at(notes.onset + 0.499 / _TICKS, notes.piece)  # a note played early rounds into the next
     overflow, position = np.divmod(np.rint((notes.onset - downbeat[bar]) * _TICKS).astype(np.int64), _FRAME)
-    staff = np.unique(notes.part.astype(np.int64) << 16 | notes.staff, return_inverse=True)[1]
-    place = (staff * len(piece.bars) + bar) * (overflow.max(initial=0) + 1) + overflow
-    return np.unique(place, return_inverse=True)[1] * _FRAME + position
+    place = (ranks(staff_keys(notes)) * len(downbeat) + bar) * (overflow.max(initial=0) + 1) + overflow
+    return ranks(place) * _FRAME + position
 
 
-def _encode(time: np.ndarray, length: np.ndarray, pitch: np.ndarray) -> np.ndarray:
-    if not len(time):
-        return np.zeros(0, np.int32)
-    import symusic
-
-    score: Any = symusic.Score(_TICKS)  # its stubs omit the attributes
-    track: Any = symusic.Track()
-    track.notes = symusic.Note.from_numpy(
-        time.astype(np.int32), length.astype(np.int32), pitch.astype(np.int8), np.full(len(time), 64, np.int8)
-    )
-    score.tracks.append(track)
-    score.time_signatures.append(symusic.TimeSignature(0, _FRAME_QUARTERS, 4))
-    tokenizer, symbol_of = _miditok()
-    symbols = symbol_of[tokenizer.encode(score)[0].ids]
-    return symbols[symbols != _LEFT_OUT]
-
-
-@cache
-def _miditok() -> tuple[Any, np.ndarray]:
-    """The tokenizer, and the symbol for each of its ids, which unlike ids holds in any version."""
-    import miditok
-
-    tokenizer = miditok.REMI(
-        miditok.TokenizerConfig(
-            pitch_range=(0, 127),
-            use_velocities=False,
-            use_time_signatures=True,
-            time_signature_range={4: [4, _FRAME_QUARTERS]},
-            encode_ids_split="no",
-        )
-    )
-    symbol_of = np.full(len(tokenizer), _LEFT_OUT, np.int32)
-    for token, number in tokenizer.vocab.items():
-        kind, _, text = token.partition("_")
-        if kind == "Duration":
-            beats, part, whole = map(int, text.split("."))
-            symbol_of[number] = _DURATION * _VALUES + beats * _TICKS + part * _TICKS // whole
-        elif kind in _TYPES:
-            symbol_of[number] = _TYPES.index(kind) * _VALUES + (0 if kind == "Bar" else int(text))
-    return tokenizer, symbol_of
+def _encode(time: np.ndarray, length: np.ndarray, pitch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens of notes in order of time, and each one's note. A bar or position has the next one."""
+    length = np.where(length > _FINE_LENGTH, length + length % 2, length)
+    values = np.column_stack([np.zeros_like(time), time % _FRAME, pitch, length])
+    is_written = np.ones(values.shape, bool)
+    is_written[:, _BAR], is_written[:, _POSITION] = begins(time // _FRAME), begins(time)
+    note, kind = np.divmod(np.flatnonzero(is_written), len(_TYPES))
+    return kind * _VALUES + values[is_written], note

@@ -5,13 +5,15 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate, count
 from operator import mul
+from typing import Any
 
 import numpy as np
 
+from muselets.score.batch import BatchNotes
 from muselets.score.lines import Lines
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
-from muselets.words.occurrences import ALL_PARTS, Occurrences
+from muselets.words.occurrences import ALL_PARTS, Found
 
 KINDS = ("melodic", "rhythmic", "combined")
 _HALF_RANGE = 512
@@ -38,22 +40,22 @@ def unpaired(symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, second - _HALF_RANGE
 
 
-def ngrams(lines: Lines, symbols: np.ndarray, n: int, view: int = 0) -> Occurrences:
+def ngrams(lines: Lines[BatchNotes], symbols: np.ndarray, n: int) -> Found:
     """Every run of n steps that stays within one line."""
     first = np.flatnonzero(lines.line[n:] == lines.line[: max(len(lines.line) - n, 0)])
     notes, last = lines.notes, first + n
-    one_staff = (notes.part[first] == notes.part[last]) & (notes.staff[first] == notes.staff[last])
-    return Occurrences.of(
-        symbols,
-        first,
-        n,
-        view=view,
-        part=np.where(one_staff, notes.part[first], ALL_PARTS),
-        staff=np.where(one_staff, notes.staff[first], ALL_PARTS),
-        bar=notes.bar[first],
-        start=notes.onset[first],
-        end=notes.onset[last] + np.minimum(notes.duration[last], lines.length[last]),
-    )
+
+    def places() -> dict[str, Any]:
+        one_staff = (notes.part[first] == notes.part[last]) & (notes.staff[first] == notes.staff[last])
+        return {
+            "part": np.where(one_staff, notes.part[first], ALL_PARTS),
+            "staff": np.where(one_staff, notes.staff[first], ALL_PARTS),
+            "bar": notes.bar[first],
+            "start": notes.onset[first],
+            "end": notes.onset[last] + np.minimum(notes.duration[last], lines.length[last]),
+        }
+
+    return Found.of(symbols, first, n, notes.piece[first], places)
 
 
 def phrase_of(symbols: np.ndarray, kind: str, step: float) -> Phrase:

@@ -11,6 +11,7 @@ from muselets.report.notation.engraver import Engraver
 from muselets.report.notation.excerpts import MAX_STAVES, aligned_sheet, excerpt, passage, word_sheet
 from muselets.report.notation.mei import to_mei
 from muselets.report.notation.rhythm import QUARTER
+from muselets.score.batch import Batch
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.remi import RemiWords
@@ -233,7 +234,7 @@ def test_a_chord_above_middle_c_stays_a_chord():
 
 def test_a_remi_word_of_one_position_shows_its_beat():
     words = RemiWords()
-    units, _ = words.units(melody("r:1.5 C5"))
+    units = words.units(Batch([melody("r:1.5 C5")]))[0].words
     symbols = units.symbols[:2]
     assert words.spell(0, symbols) == "| beat 2.5"
     assert written(word_sheet(words.decode(0, symbols))) == "r4. 4"

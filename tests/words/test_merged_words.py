@@ -7,6 +7,7 @@ import pytest
 from sklearn.base import clone
 
 from muselets.errors import MuseletsError
+from muselets.score.batch import Batch
 from muselets.words.merging import apply_merges, learn_merges
 from muselets.words.muselets import MuseletWords
 from muselets.words.remi import RemiWords
@@ -117,7 +118,9 @@ def test_remi_tokens_are_those_of_miditok_on_the_same_midi():
     import miditok
     import symusic
 
-    piece, score, track = random_piece(3, lengths=(0.25, 0.5, 1.5, 5)), symusic.Score(480), symusic.Track()
+    rng = np.random.default_rng(0)  # chords, and every length up to beyond the longest token
+    piece = piece_of(np.c_[rng.integers(0, 300, 110) / 8, np.arange(1, 111) / 8, rng.integers(30, 100, 110)])
+    score, track = symusic.Score(480), symusic.Track()
     for onset, duration, pitch in zip(
         piece.notes.onset, piece.notes.duration, piece.notes.pitch, strict=True
     ):
@@ -134,7 +137,9 @@ def test_remi_tokens_are_those_of_miditok_on_the_same_midi():
             return 3072 + 8 * (beats + part / whole)
         return 0 if kind == "Bar" else {"Position": 1024, "Pitch": 2048}[kind] + int(value)
 
-    assert RemiWords(transpose=False).units(piece)[0].symbols.tolist() == list(map(symbol, tokens))
+    assert RemiWords(transpose=False).units(Batch([piece]))[0].words.symbols.tolist() == list(
+        map(symbol, tokens)
+    )
 
 
 def test_remi_words_follow_written_bars_and_read_as_notes():
@@ -151,7 +156,8 @@ def test_remi_words_follow_written_bars_and_read_as_notes():
 
 def test_every_fragment_of_remi_tokens_decodes_to_the_notes_that_it_names():
     words = RemiWords(transpose=False)
-    symbols = words.units(piece_of([(0, 1, 60), (0, 2, 64), (1, 0.5, 67), (3, 1, 72)]))[0].symbols
+    piece = piece_of([(0, 1, 60), (0, 2, 64), (1, 0.5, 67), (3, 1, 72)])
+    symbols = words.units(Batch([piece]))[0].words.symbols
     for first in range(len(symbols)):
         for stop in range(first + 1, len(symbols) + 1):
             phrase, word = words.decode(0, symbols[first:stop]), symbols[first:stop]

@@ -11,7 +11,8 @@ from muselets import MuseletsError, PerformanceWords
 from muselets.corpus.packing import pack, unpack
 from muselets.readers.midi import parse
 from muselets.report.notation.excerpts import excerpt
-from muselets.words.performance import _VIEWS, is_performed, performance_notices
+from muselets.words.performance import is_performed, performance_notices
+from muselets.words.performance.views import VIEWS
 
 WORDS = PerformanceWords()
 
@@ -117,9 +118,9 @@ def test_every_word_has_a_place_in_its_piece():
     assert np.array_equal(found.bar, piece.bars.index_at(found.start))
 
 
-@pytest.mark.parametrize("view", range(len(_VIEWS)), ids=WORDS.views)
+@pytest.mark.parametrize("view", range(len(VIEWS)), ids=WORDS.views)
 def test_every_word_has_its_own_name_and_an_example(view):
-    words = np.array(list(np.ndindex(*(len(scale.edges) + 1 for scale in _VIEWS[view].scales))))
+    words = np.array(list(np.ndindex(*(len(scale.edges) + 1 for scale in VIEWS[view].scales))))
     assert len({WORDS.spell(view, word) for word in words}) == len(words)
     assert all(any(event.pitches for event in WORDS.decode(view, word).events) for word in words[1::3])
 
@@ -168,7 +169,7 @@ def test_weights_are_roots_of_shares_and_a_score_gets_their_mean():
     assert np.allclose(weights[:, view == 0] ** 2, share * loudness / loudness.sum(axis=1, keepdims=True))
     score, is_played = (
         weighting.transform(words.transform([as_score(pieces[0])])).toarray()[0],
-        view < len(_VIEWS),
+        view < len(VIEWS),
     )
     assert np.allclose(score, np.where(is_played, weights.mean(axis=0), weights[0]), atol=1e-6)
 

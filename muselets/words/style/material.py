@@ -278,7 +278,7 @@ def staff_places(staff: np.ndarray, piece: np.ndarray) -> tuple[np.ndarray, np.n
 
 def latest_equal(symbols: np.ndarray, piece: np.ndarray) -> np.ndarray:
     """For each column of symbols from -16 to 15, the nearest equal one earlier in its piece, or -1."""
-    codes = sum((row.astype(np.int64) << 5 * place for place, row in enumerate(symbols)), np.int64(0))
+    codes = 32 ** np.arange(len(symbols)) @ symbols.astype(np.int64)
     order = stable_order(codes)
     repeats = np.flatnonzero(~(begins(codes[order]) | begins(piece[order])))
     earlier = np.full(len(piece), -1)
