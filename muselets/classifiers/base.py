@@ -15,9 +15,11 @@ from muselets.checks import check_number, check_whole
 from muselets.cores import map_on_cores, serial_operations
 from muselets.errors import MuseletsError
 from muselets.matrices import Matrix, checked_matrix
-from muselets.training.devices import wants_gpu
+from muselets.training.devices import threads_for, wants_gpu
 from muselets.training.monitor import VALIDATION_OPTIONS, Monitor, check_trainer_options
 from muselets.training.splits import tuning_sample
+
+from .submatrix import Submatrix
 
 _LARGE_VALUES = 4_000_000
 _SHAPLEY_ORDERS = 8  # each is also walked backwards
@@ -39,7 +41,7 @@ class Problem(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        return sparse.issparse(self.features)
+        return not isinstance(self.features, np.ndarray)
 
     @property
     def one_hot(self) -> np.ndarray:
@@ -74,6 +76,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """
 
     wants_counts: ClassVar[bool] = False  # raw word counts, in place of proportions or weights
+    takes_submatrix: ClassVar[bool] = False  # so that folds can share one Gram matrix
     _large_rows: ClassVar[int] = 2000  # a larger problem keeps every core busy, so it is fitted alone
 
     seed: int
@@ -128,8 +131,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def _fit_together(self, models: list[Self], problems: list[Problem], monitor: Monitor | None) -> None:
-        """Fit each model on its problem. Only small problems on the CPU come several at a time."""
-        list(map_on_cores(type(self)._fit, models, problems))
+        """Fit each model on its problem. All are for one device."""
+        list(map_on_cores(type(self)._fit, models, problems, max_threads=threads_for(models[0])))
 
     def _work(self, problem: Problem) -> float:
         """Roughly, the multiply-adds of a fit: by default, those of one linear solve."""
@@ -147,23 +150,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
     ) -> list[Self]:
         check_whole("seed", self.seed, 0, 2**32 - 1)
         self.check()
-        small = {}
+        together: dict[str, dict[int, Problem]] = {"cpu": {}, "cuda": {}}
         for index, (model, given) in enumerate(zip(models, arguments, strict=True)):
             problem = model._problem(*given)
             is_large = len(problem.labels) > self._large_rows or problem.features.size > _LARGE_VALUES
-            if is_large or model.device_ == "cuda":
+            if is_large and not isinstance(problem.features, Submatrix):
                 self._fit_together([model], [problem], monitor)
             else:
-                small[index] = problem
-        if small:
+                together[model.device_][index] = problem
+        for problems in filter(None, together.values()):
             with serial_operations():
-                self._fit_together([models[index] for index in small], list(small.values()), monitor)
+                self._fit_together([models[index] for index in problems], list(problems.values()), monitor)
         return models
 
     def _problem(self, X: Any, y: Any, groups: Any = None, views: Any = None) -> Problem:
         """Check a training set, and set the attributes that every classifier has."""
-        X = checked_matrix(self, X, reset=True, counts=self.wants_counts)
-        rows, columns = X.shape
+        if not isinstance(X, Submatrix):
+            X = checked_matrix(self, X, reset=True, counts=self.wants_counts)
+        rows, self.n_features_in_ = X.shape
         if y is None:
             raise MuseletsError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = np.asarray(y)
@@ -174,7 +178,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if len(classes) < 2:
             raise MuseletsError("A classifier needs two labels or more, and got one class.")
         groups = np.arange(rows) if groups is None else _numbered(groups, rows, "group per piece")[1]
-        views = None if views is None else _numbered(views, columns, "view per column")[1]
+        views = None if views is None else _numbered(views, X.shape[1], "view per column")[1]
         problem = Problem(X, labels, groups, len(classes), views)
         self.classes_, self.mean_piece_ = classes, None if problem.is_sparse else X.mean(axis=0)
         on_gpu = wants_gpu(getattr(self, "accelerator", "cpu"), self._work(problem))
@@ -182,6 +186,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return problem
 
     def _checked(self, X: Any) -> Matrix:
+        if isinstance(X, Submatrix):
+            return X
         is_sparse = getattr(self, "mean_piece_", None) is None
         return checked_matrix(self, X, reset=False, counts=self.wants_counts, as_sparse=is_sparse)
 

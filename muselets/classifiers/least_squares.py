@@ -3,7 +3,8 @@
 For each column of targets y, the regression minimises sum_i s_i (y_i - w.x_i - b)^2 + penalty |w|^2.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,18 +12,22 @@ from scipy import sparse
 from torch import Tensor
 
 from muselets.compiled import kernel
+from muselets.cores import map_on_cores
 from muselets.matrices import Matrix
 from muselets.training.devices import torch_csr
 
+from . import submatrix
 from .base import standardiser
+from .submatrix import FoldWeights, Submatrix
 
-MAX_GRAM_ROWS = 4000
 _FEW_ROWS = 1000
 _COST_PER_VALUE = 10_000  # measured, for about ten classes
 _TOLERANCE = 1e-4
 _MAX_ITERATIONS = 500
 _ITERATIONS_PER_CHECK = 5  # a check waits for the device
 _DENSE_VALUES = 1 << 26  # the most that are made dense at a time
+_INVERSE_BLOCK = 384
+_SINGLE_ROWS, _SINGLE_RIDGE = 500, 3e-4  # float32 pays above this size, and is enough above this share
 _BLAS_GAIN = 100  # multiply-adds that BLAS does in the time of one scattered one
 
 
@@ -36,6 +41,8 @@ class Solution(NamedTuple):
 
 class DenseRegression:
     """Solves for the weights of standardised columns, by the normal equations."""
+
+    gram = None
 
     def __init__(self, features: np.ndarray, device: str) -> None:
         self.mean, self.scale = standardiser(features)
@@ -60,49 +67,71 @@ class DenseRegression:
         return weights, intercept.cpu().numpy() - self.mean @ weights
 
 
+class GramRegression:
+    """Solves for a coefficient per piece, by factoring the Gram matrix."""
+
+    def __init__(self, features: Submatrix, device: str) -> None:
+        self.features, self.rows = features, torch.as_tensor(features.rows, device=device)
+        share_grams(features, {features.name: features.scales}, device)
+        products = features.shared.grams[features.name, device]
+        if features.kept is not None:  # take out the few rare words that the fold's vocabulary lacks
+            lacking = features.columns(np.flatnonzero(~features.kept))
+            excess = (lacking.tocsr() @ lacking.T).tocoo()
+            places = torch.as_tensor(excess.row.astype(np.int64) * len(products) + excess.col, device=device)
+            values = torch.as_tensor(-excess.data, device=device)
+            products = products.flatten().index_add(0, places, values).view_as(products)
+        self.products = products[self.rows]  # of the training pieces with every piece
+        self.gram = self.products.index_select(1, self.rows)
+
+    def solve(self, weights: Tensor, targets: Tensor, penalty: float, start: object = None) -> Solution:
+        """`weights` is a positive column of sample weights. A direct method needs no `start`."""
+        return KernelRidge(self.gram, weights, targets, penalty).solution
+
+    def gram_of(self, rows: np.ndarray) -> Tensor:
+        if len(rows) == len(self.gram):
+            return self.gram
+        chosen = torch.as_tensor(rows, device=self.gram.device)
+        return self.gram[chosen].index_select(1, chosen)
+
+    def linear_form(self, coefficients: Tensor, intercept: Tensor) -> tuple[Any, np.ndarray]:
+        """The weights and intercept for the features as given."""
+        features, own = self.features, coefficients.float()
+        spread = np.zeros((self.products.shape[1], own.shape[1]), np.float32)
+        spread[features.rows] = own.cpu().numpy()
+        if features.kept is None:
+            return features.primal(spread), intercept.cpu().numpy()
+        return FoldWeights(features, spread, (own.T @ self.products).T.cpu().numpy()), intercept.cpu().numpy()
+
+
 class SparseRegression:
-    """Solves for a coefficient per piece: (K + penalty / s) a + b = y with sum(a) = 0, where K = XX'.
+    """Solves for a coefficient per piece by conjugate gradients, with K = XX' as two sparse products."""
 
-    K is formed only where that pays. Otherwise it is applied as two sparse products.
-    """
+    gram = None
 
-    def __init__(self, features: sparse.csr_array, device: str, gram: Tensor | None = None) -> None:
-        self.features, self.device, self.gram = features, device, gram
-        if gram is None and gram_pays(features):
-            self.gram = inner_products(features, features, device)
-        if self.gram is None:
-            self.rows, self.columns = as_tensor(features, device), as_tensor(features.T.tocsr(), device)
+    def __init__(self, features: sparse.csr_array, device: str) -> None:
+        self.features, self.device = features, device
+        self.rows, self.columns = as_tensor(features, device), as_tensor(features.T.tocsr(), device)
 
     def solve(
         self, weights: Tensor, targets: Tensor, penalty: float, start: Solution | None = None
     ) -> Solution:
-        """`weights` is a column of sample weights, which must be positive if K is formed."""
-        if self.gram is not None:
-            sides = torch.cat([targets, torch.ones_like(weights)], dim=1)
-            solved = torch.cholesky_solve(sides, cholesky(self.gram, penalty / weights[:, 0]))
-            free, per_intercept = solved[:, :-1], solved[:, -1:]
-            coefficients = free - per_intercept * (free.sum(0) / per_intercept.sum())
-        else:
-            first = torch.zeros_like(targets) if start is None else start.coefficients
-            coefficients = self._by_conjugate_gradients(weights, targets, penalty, first)
+        """`weights` is a column of sample weights."""
+        first = torch.zeros_like(targets) if start is None else start.coefficients
+        coefficients = self._by_conjugate_gradients(weights, targets, penalty, first)
         outputs = self._times_gram(coefficients)
         intercept = (weights * (targets - outputs)).sum(0) / weights.sum()
         return Solution(coefficients, intercept, outputs + intercept)
 
     def gram_of(self, rows: np.ndarray) -> Tensor:
-        if self.gram is not None:
-            return self.gram if len(rows) == len(self.gram) else self.gram[rows][:, rows]
         chosen = self.features[rows]
         return inner_products(chosen, chosen, self.device)
 
     def linear_form(self, coefficients: Tensor, intercept: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The weights and intercept for the features as given."""
-        return self.features.T @ coefficients.float().cpu().numpy(), intercept.cpu().numpy()
+        return (self.columns @ coefficients.float().contiguous()).cpu().numpy(), intercept.cpu().numpy()
 
     def _times_gram(self, vectors: Tensor) -> Tensor:
-        if self.gram is None:
-            return (self.rows @ (self.columns @ vectors.float().contiguous())).double()
-        return (self.gram @ vectors.float()).double()
+        return (self.rows @ (self.columns @ vectors.float().contiguous())).double()
 
     def _by_conjugate_gradients(
         self, weights: Tensor, targets: Tensor, penalty: float, first: Tensor
@@ -135,47 +164,135 @@ class SparseRegression:
         return coefficients
 
 
+class KernelRidge:
+    """The dual form: (K + penalty / s) a + b = y, with sum(a) = 0.
+
+    Leading dimensions stack problems, which a GPU then solves at once. A row of weight 0 is padding.
+    """
+
+    def __init__(self, gram: Tensor, weights: Tensor, targets: Tensor, penalty: Tensor | float) -> None:
+        self.targets, is_piece = targets, weights > 0
+        ridge = torch.where(is_piece, penalty / weights, 1.0)
+        is_enough = gram.shape[-1] > _SINGLE_ROWS and ridge.min() > _SINGLE_RIDGE * _diagonal(gram).max()
+        self.factor = cholesky(gram, ridge[..., 0], gram.dtype if is_enough else torch.float64)
+        solved = torch.cat([targets, is_piece.double()], dim=-1).to(self.factor.dtype)
+        solved = torch.linalg.solve_triangular(self.factor, solved, upper=False)
+        solved = torch.linalg.solve_triangular(self.factor.mT, solved, upper=True).double()
+        free, self.per_intercept = solved[..., :-1], solved[..., -1:]
+        intercept = free.sum(-2, keepdim=True) / self.per_intercept.sum(-2, keepdim=True)
+        coefficients = free - self.per_intercept * intercept
+        self.solution = Solution(coefficients, intercept[..., 0, :], targets - ridge * coefficients)
+
+    def left_out(self, groups: np.ndarray) -> Tensor:
+        """What the regression would give each group if it were left out, without fitting again.
+
+        With G the matrix that takes the targets to the coefficients a, a group's residuals are inv(G_gg) a_g.
+        No two stacked problems may have a group's number in common, and padding has -1.
+        """
+        roots, groups = _inverse_transpose(self.factor).flatten(0, -2), groups.ravel()
+        frees_intercept = (self.per_intercept / self.per_intercept.sum(-2, keepdim=True).sqrt()).flatten(
+            0, -2
+        )
+        coefficients, outputs = self.solution.coefficients.flatten(0, -2), self.targets.flatten(0, -2).clone()
+        size_of = np.bincount(groups + 1)[groups + 1] * (groups >= 0)
+        sizes, counts = np.unique(size_of, return_counts=True)
+        order = torch.as_tensor(np.lexsort((groups, size_of)), device=roots.device)
+        for size, rows in zip(sizes.tolist(), order.split(counts.tolist()), strict=True):
+            if size:  # all the groups of one size at once
+                own, shift = roots[rows := rows.view(-1, size)], frees_intercept[rows]
+                blocks = (own @ own.mT).double() - shift * shift.mT
+                outputs[rows] -= torch.linalg.solve_ex(blocks, coefficients[rows])[0]
+        return outputs.view_as(self.targets)
+
+
+def stacked(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:
+    """One tensor of all the arrays, each padded to `shape`."""
+    tensors = list(map(torch.as_tensor, arrays))
+    if len(tensors) == 1 and tensors[0].shape == shape:
+        return tensors[0][None]
+    stack = tensors[0].new_full((len(tensors), *shape), fill)
+    for slot, tensor in zip(stack, tensors, strict=True):
+        slot[tuple(map(slice, tensor.shape))] = tensor
+    return stack
+
+
+def spread_of(gram: Tensor) -> float:
+    """The pieces' mean squared distance from their centre: the unit of the penalties."""
+    mean = gram.mean()
+    return max(float(torch.maximum(gram.diagonal().mean() - mean, 1e-3 * mean)), 1e-12)
+
+
 def gram_pays(features: sparse.csr_array) -> bool:
     """Factoring K costs the cube of the pieces, where iterating costs a multiple of the non-zeros."""
     pieces = features.shape[0]
-    return pieces <= MAX_GRAM_ROWS and (pieces <= _FEW_ROWS or pieces**3 <= _COST_PER_VALUE * features.nnz)
+    is_small = pieces <= _FEW_ROWS or pieces**3 <= _COST_PER_VALUE * features.nnz
+    return is_small and pieces <= submatrix.MAX_GRAM_ROWS
 
 
 def regression(
-    features: Matrix, device: str, gram: Tensor | None = None
-) -> DenseRegression | SparseRegression:
-    if sparse.issparse(features):
-        return SparseRegression(features, device, gram)
-    return DenseRegression(features, device)
+    features: Matrix | Submatrix, device: str
+) -> DenseRegression | GramRegression | SparseRegression:
+    """The solver that suits these features."""
+    if isinstance(features, np.ndarray):
+        return DenseRegression(features, device)
+    if isinstance(features, Submatrix):
+        return GramRegression(features, device)
+    if gram_pays(features):
+        return GramRegression(Submatrix.of(features), device)
+    return SparseRegression(features, device)
 
 
-def left_out_outputs(
-    gram: Tensor, weights: Tensor, targets: Tensor, groups: np.ndarray, penalty: float
-) -> Tensor:
-    """What the regression would give each group if it were left out, without fitting again.
+def share_grams(features: Submatrix, scalings: Mapping[str, np.ndarray | None], device: str) -> None:
+    """Make the shared matrix's Gram matrix under each scaling of its columns, unless it has that already.
 
-    With G the matrix that takes the targets to the coefficients a, a group's residuals are inv(G_gg) a_g.
-    `weights` is one positive column.
+    Scalings often have columns in common, whose products are then made once.
     """
-    inverse = torch.cholesky_inverse(cholesky(gram, penalty / weights[:, 0]))
-    sums = inverse.sum(0)
-    inverse.addr_(sums, sums / sums.sum(), alpha=-1)  # frees the intercept
-    coefficients = inverse @ targets
-    order = np.argsort(groups, kind="stable")
-    size_of = np.bincount(groups)[groups[order]]
-    outputs = targets.clone()
-    for size in np.unique(size_of):  # all the groups of one size at once
-        rows = torch.as_tensor(order[size_of == size].reshape(-1, size), device=gram.device)
-        blocks = inverse[rows[:, :, None], rows[:, None]]
-        outputs[rows] -= torch.linalg.solve_ex(blocks, coefficients[rows])[0]
-    return outputs
+    shared = features.shared
+    scales = {
+        name: np.ones(features.shape[1], np.float32) if each is None else each
+        for name, each in scalings.items()
+        if (name, device) not in shared.grams
+    }
+    masks = {name: each > 0 for name, each in scales.items() if np.isin(each, (0, 1)).all()}
+    families = sum((mask << bit for bit, mask in enumerate(masks.values())), np.zeros(features.shape[1], int))
+    parts = [([name], each) for name, each in scales.items() if name not in masks]
+    for family in np.flatnonzero(np.bincount(families)).tolist():
+        if names := [name for bit, name in enumerate(masks) if family >> bit & 1]:
+            parts.append((names, (families == family).astype(np.float32)))
+
+    def products(scale: np.ndarray) -> Tensor:
+        part = Submatrix(shared, features.rows, scales=scale).columns(np.flatnonzero(scale))
+        return inner_products(part, part, device)
+
+    pieces, on_threads = shared.by_word.shape[0], None if device == "cpu" else 1
+    grams = {name: torch.zeros(pieces, pieces, device=device) for name in scales}
+    found = map_on_cores(products, [scale for _, scale in parts], max_threads=on_threads)
+    for (names, _), gram in zip(parts, found, strict=True):
+        for name in names:
+            grams[name] += gram
+    shared.grams.update({(name, device): gram for name, gram in grams.items()})
 
 
-def cholesky(gram: Tensor, ridge: Tensor | float) -> Tensor:
+def cholesky(gram: Tensor, ridge: Tensor | float, dtype: torch.dtype = torch.float64) -> Tensor:
     """The factor of K + ridge. The ridge is raised above K's rounding error, as pieces may repeat."""
-    system = gram.to(torch.float64, copy=True)
-    system.diagonal().add_((200 * torch.finfo(gram.dtype).eps * system.diagonal()).clamp(min=ridge))
-    return torch.linalg.cholesky(system)
+    system = gram.to(dtype, copy=True)
+    _diagonal(system).add_((200 * torch.finfo(gram.dtype).eps * _diagonal(system)).clamp(min=ridge))
+    return torch.linalg.cholesky(system.mT, out=system.mT)  # LAPACK's own layout, so it copies nothing
+
+
+def _diagonal(matrices: Tensor) -> Tensor:
+    return matrices.diagonal(dim1=-2, dim2=-1)
+
+
+def _inverse_transpose(factor: Tensor) -> Tensor:
+    """Of a lower triangle. Solving a block at a time skips the zeros, which are two thirds of the work."""
+    inverse, size = factor.new_zeros(factor.shape), factor.shape[-1]
+    for start in range(0, size, _INVERSE_BLOCK):
+        width = min(_INVERSE_BLOCK, size - start)
+        identity = torch.eye(size - start, width, dtype=factor.dtype, device=factor.device)
+        block = torch.linalg.solve_triangular(factor[..., start:, start:], identity, upper=False)
+        inverse[..., start : start + width, start:] = block.mT
+    return inverse
 
 
 def discriminant(features: Tensor, members: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
@@ -199,39 +316,41 @@ def as_tensor(matrix: sparse.csr_array, device: str) -> Tensor:
     return torch_csr(starts, columns, values, matrix.shape[1])
 
 
-def inner_products(left: sparse.csr_array, right: sparse.csr_array, device: str) -> Tensor:
-    """`left @ right.T`, dense. Pass the larger matrix as `left`, and one object twice for a Gram matrix."""
+def inner_products(left: Any, right: Any, device: str) -> Tensor:
+    """`left @ right.T`, dense, of two sparse matrices. Pass one object twice for a Gram matrix."""
     if device == "cpu":
         return torch.from_numpy(_split_products(left, right))
     return blockwise_products(left, right, device)
 
 
-def blockwise_products(left: sparse.csr_array, right: sparse.csr_array, device: str) -> Tensor:
-    """The form for a GPU: sparse rows times dense blocks of rows."""
-    rows = as_tensor(left, device)
-    step = max(1, _DENSE_VALUES // right.shape[1])
-    blocks = (as_tensor(right[start : start + step], device) for start in range(0, right.shape[0], step))
-    return torch.cat([rows @ block.to_dense().T for block in blocks], dim=1)
+def blockwise_products(left: Any, right: Any, device: str) -> Tensor:
+    """The form for a GPU: sparse rows times dense blocks of rows. Each matrix is sent once."""
+    by_piece = right.tocsr()
+    others, ends = as_tensor(by_piece, device), by_piece.indptr.tolist()
+    rows, step = others if left is right else as_tensor(left.tocsr(), device), _DENSE_VALUES // right.shape[1]
+    blocks = []
+    for start in range(0, right.shape[0], step := max(1, step)):
+        stored = slice(ends[start], ends[min(start + step, right.shape[0])])
+        starts = others.crow_indices()[start : start + step + 1] - stored.start
+        block = torch_csr(starts, others.col_indices()[stored], others.values()[stored], right.shape[1])
+        blocks.append(rows @ block.to_dense().T)
+    return torch.cat(blocks, dim=1)
 
 
-def _split_products(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
+def _split_products(left: Any, right: Any) -> np.ndarray:
     """The form for a CPU: BLAS for the frequent words, which are most of the work; a loop for the rest."""
-    is_gram = left is right
-    by_word = right.tocsc()
-    in_right = np.diff(by_word.indptr).astype(np.int64)
-    pairs = in_right * (in_right if is_gram else np.bincount(left.indices, minlength=left.shape[1]))
-    frequent = np.flatnonzero(pairs * _BLAS_GAIN > left.shape[0] * right.shape[0])
-    room = _DENSE_VALUES // (left.shape[0] + (0 if is_gram else right.shape[0]))
-    frequent = frequent[np.argsort(-pairs[frequent], kind="stable")[:room]]
-    slots = np.full(left.shape[1], -1, np.int32)
-    slots[frequent] = np.arange(len(frequent))
-
+    is_gram, left = left is right, left.tocsc()
+    right = left if is_gram else right.tocsc()
+    pairs = np.diff(left.indptr).astype(np.int64) * np.diff(right.indptr)
+    is_frequent = pairs * _BLAS_GAIN > left.shape[0] * right.shape[0]
     products = np.zeros((left.shape[0], right.shape[0]), np.float32)
-    dense_left = np.zeros((left.shape[0], len(frequent)), np.float32)
-    _split_rows(_parts(left), _parts(by_word), slots, is_gram, dense_left, products)
+    _add_products(_parts(left[:, ~is_frequent].tocsr()), _parts(right[:, ~is_frequent]), is_gram, products)
     if is_gram:
         products += np.tril(products, -1).T
-    products += dense_left @ (dense_left if is_gram else by_word[:, frequent].toarray()).T
+    frequent, step = np.flatnonzero(is_frequent), max(1, _DENSE_VALUES // 4 // max(products.shape))
+    for start in range(0, len(frequent), step):
+        dense = left[:, frequent[start : start + step]].toarray()
+        products += dense @ (dense if is_gram else right[:, frequent[start : start + step]].toarray()).T
     return products
 
 
@@ -242,10 +361,8 @@ def _parts(matrix: sparse.csr_array | sparse.csc_array) -> tuple[np.ndarray, np.
 
 
 @kernel()
-def _split_rows(
-    rows: tuple, words: tuple, slots: np.ndarray, is_gram: bool, dense: np.ndarray, products: np.ndarray
-) -> None:
-    """Copy frequent words to their slots in `dense`, and add the others' products (a Gram's lower half)."""
+def _add_products(rows: tuple, words: tuple, is_gram: bool, products: np.ndarray) -> None:
+    """Add the products of a CSR matrix's rows with a CSC matrix's; of a Gram matrix, the lower half."""
     row_starts, row_words, row_values = rows
     word_starts, word_rows, word_values = words
     for row in range(len(products)):
@@ -253,9 +370,6 @@ def _split_rows(
         last = row if is_gram else len(sums)
         for entry in range(row_starts[row], row_starts[row + 1]):
             word, value = row_words[entry], row_values[entry]
-            if slots[word] >= 0:
-                dense[row, slots[word]] = value
-                continue
             for other in range(word_starts[word], word_starts[word + 1]):
                 if word_rows[other] > last:
                     break

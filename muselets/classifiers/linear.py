@@ -1,21 +1,23 @@
 """Classifiers whose scores are linear in the features. Only fitting them needs torch."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from muselets.checks import check_choice, check_number
+from muselets.cores import map_on_cores
 from muselets.matrices import Matrix
 from muselets.training.monitor import Monitor, check_trainer_options
 from muselets.training.splits import inner_folds, tuning_sample
 
 from .base import Classifier, Contributions, GradientClassifier, Problem, check_grid, check_penalty
 from .calibration import Calibration, calibrate
+from .submatrix import FoldWeights, Submatrix
 
 _INNER_FOLDS = 5
 _TUNING_ROWS = 1000  # leaving groups out costs their cube
+_STACK_VALUES = 1 << 27  # of the Gram matrices that a GPU factors at once
 _PDA_TUNING_ROWS = 5000
 _PDA_PENALTIES = (0.0, 1e-4, 0.1)
 _PDA_SPARSE_PENALTIES = (0.1, 1.0, 3.0)
@@ -35,10 +37,7 @@ class LinearClassifier(Classifier):
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def _scores(self, X: Matrix) -> np.ndarray:
-        if isinstance(X, np.ndarray):
-            return X @ self.weights_ + self.intercept_
-        used = np.flatnonzero(np.bincount(X.indices))  # few of the weights, so cheap to make float64
-        return X[:, used] @ self.weights_[used].astype(np.float64) + self.intercept_
+        return times_weights(X, self.weights_) + self.intercept_
 
     def _contributions(self, columns: np.ndarray, values: np.ndarray) -> Contributions:
         """The exact values of what `sampled_shares` estimates."""
@@ -131,6 +130,7 @@ class Ridge(LinearClassifier):
     ['a']
     """
 
+    takes_submatrix = True
     penalty_: float
     slope_: float
     offsets_: np.ndarray
@@ -151,53 +151,119 @@ class Ridge(LinearClassifier):
         check_grid("penalties", self.penalties, check_number, 0)
         check_choice("calibrate", self.calibrate, (False, True))
 
-    def _fit(self, problem: Problem, known_gram: Any = None) -> None:
-        import torch
+    def _fit_together(self, models: list[Self], problems: list[Problem], monitor: Monitor | None) -> None:
+        """A CPU takes a fold on each core, and a GPU a stack of folds at a time."""
+        from .least_squares import share_grams
 
-        from .least_squares import gram_pays, left_out_outputs, regression
+        device, first, size = models[0].device_, problems[0].features, 1
+        if isinstance(first, Submatrix):
+            share_grams(first, self._scalings(problems[0]), device)
+            size = 1 if device == "cpu" else max(1, _STACK_VALUES // first.shared.by_piece.shape[0] ** 2)
+        stacks = [[each[at : at + size] for at in range(0, len(each), size)] for each in (models, problems)]
+        list(map_on_cores(self._fit_stack, *stacks, max_threads=None if device == "cpu" else 1))
 
-        device, solver = self.device_, regression(problem.features, self.device_, known_gram)
-        sizes = np.bincount(problem.labels)
-        balance = sizes.mean() / sizes
-        weights = torch.as_tensor(balance[problem.labels, None], device=device)
-        targets = torch.as_tensor(2 * problem.one_hot - 1, device=device)
+    def _scalings(self, problem: Problem) -> dict[str, np.ndarray | None]:
+        """The scalings of the columns whose Gram matrices a fit needs."""
+        return {"all": None}
 
-        def calibrated(outputs: torch.Tensor, rows: np.ndarray) -> Calibration:
-            # Half-way between what is best for accuracy and for balanced accuracy.
-            weighted = problem.one_hot[rows] * np.sqrt(balance)
-            return calibrate(outputs.cpu().numpy(), weighted, _MIN_SLOPE, offsets=True)
+    def _fit_stack(self, models: list[Self], problems: list[Problem]) -> None:
+        fits = fit_ridges(
+            problems, self.penalties, None if self.calibrate else [], self.seed, models[0].device_
+        )
+        for model, fit in zip(models, fits, strict=True):
+            model.weights_, model.intercept_, model.penalty_, (model.slope_, model.offsets_, _) = fit
 
-        @cache
-        def left_out(penalty: float) -> Calibration:
-            return calibrated(left_out_outputs(gram, weights[rows], targets[rows], groups, penalty), rows)
 
-        rows, groups = tuning_sample(problem.labels, problem.groups, _TUNING_ROWS, self.seed)
-        gram, start = solver.gram_of(rows), None
-        spread = max(float(gram.diagonal().mean() - gram.mean()), 1e-3 * float(gram.mean()), 1e-12)
-        grid = (np.unique(self.penalties)[::-1] * spread).tolist()
-        self.penalty_ = grid[0] if len(grid) == 1 else min(grid, key=lambda penalty: left_out(penalty).loss)
+class RidgeFit(NamedTuple):
+    weights: Any
+    intercept: np.ndarray
+    penalty: float
+    calibration: Calibration
 
+
+def fit_ridges(
+    problems: list[Problem], penalties: Any, calibrations: list[Calibration] | None, seed: int, device: str
+) -> list[RidgeFit]:
+    """Tune and solve one problem, or several folds as one stack.
+
+    `calibrations` has one for each problem, or is empty for none, or None to fit them on left-out groups.
+    """
+    import torch
+
+    from .least_squares import KernelRidge, Solution, regression, spread_of, stacked
+
+    solvers, classes = [regression(each.features, device) for each in problems], [p.classes for p in problems]
+    balances = [(sizes := np.bincount(each.labels)).mean() / sizes for each in problems]
+    # A column of sample weights, then the targets.
+    tables = [np.c_[own[p.labels], 2 * p.one_hot - 1] for p, own in zip(problems, balances, strict=True)]
+
+    def sampled(most: int) -> tuple[list[np.ndarray], np.ndarray]:
+        rows, groups = zip(*(tuning_sample(p.labels, p.groups, most, seed) for p in problems), strict=True)
+        size = max(map(len, rows))
+        return list(rows), stacked([own + at * size for at, own in enumerate(groups)], (size,), -1).numpy()
+
+    def system(grams: list[Any], rows: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        size = max(map(len, rows))
+        table = stacked(list(map(np.ndarray.__getitem__, tables, rows)), (size, 1 + max(classes))).to(device)
+        return stacked(grams, (size, size)), table[..., :1], table[..., 1:]
+
+    def calibrated(outputs: torch.Tensor, rows: list[np.ndarray]) -> list[Calibration]:
+        # The pieces' weights are half-way between what is best for accuracy and for balanced accuracy.
+        return [
+            calibrate(found[: len(own), : p.classes], p.one_hot[own] * balance**0.5, _MIN_SLOPE, offsets=True)
+            for found, own, p, balance in zip(outputs.cpu().numpy(), rows, problems, balances, strict=True)
+        ]
+
+    def column(values: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(values[:, None, None], device=device)
+
+    rows, groups = sampled(_TUNING_ROWS)
+    grams = [solver.gram_of(own) for solver, own in zip(solvers, rows, strict=True)]
+    grid = np.unique(penalties)[::-1, None] * list(map(spread_of, grams))  # candidates x problems
+    largest, best = max(map(len, tables)), np.zeros(len(problems), int)
+    if len(grid) > 1 or (calibrations is None and largest <= _TUNING_ROWS):
+        sample = system(grams, rows)
+        trials = [calibrated(KernelRidge(*sample, column(each)).left_out(groups), rows) for each in grid]
+        best = np.argmin([[each.loss for each in trial] for trial in trials], axis=0)
         # The best penalty hardly depends on the number of pieces, but the offsets do.
-        if self.calibrate and len(rows) < len(targets):
-            rows, groups = tuning_sample(problem.labels, problem.groups, len(targets), self.seed)
-            if known_gram is not None or (problem.is_sparse and gram_pays(problem.features)):
-                outputs = left_out_outputs(solver.gram_of(rows), weights, targets, groups, self.penalty_)
-            else:
-                rows = inner_folds(problem.labels, groups, _INNER_FOLDS, self.seed)[0].nonzero()[0]
-                without = weights.index_fill(0, torch.as_tensor(rows, device=device), 0)
-                start = solver.solve(without, targets, self.penalty_)
-                outputs = start.outputs[rows]
-            calibration = calibrated(outputs, rows)
-        elif self.calibrate:
-            calibration = left_out(self.penalty_)
+        if calibrations is None and largest <= _TUNING_ROWS:
+            calibrations = [trials[choice][at] for at, choice in enumerate(best)]
+    chosen, (rows, groups) = grid[best, np.arange(len(problems))], sampled(largest)
 
-        solution = solver.solve(weights, targets, self.penalty_, start)
-        self.weights_, self.intercept_ = solver.linear_form(solution.coefficients, solution.intercept)
-        self.slope_, self.offsets_ = 1.0, np.zeros(problem.classes)
-        if self.calibrate:
-            self.slope_, self.offsets_ = calibration.slope, calibration.offsets
-        self.weights_ *= self.slope_
-        self.intercept_ = self.slope_ * self.intercept_ + self.offsets_
+    if solvers[0].gram is not None:
+        whole = KernelRidge(*system([solver.gram for solver in solvers], rows), column(chosen))
+        calibrations = calibrated(whole.left_out(groups), rows) if calibrations is None else calibrations
+        solutions = list(map(Solution, *whole.solution))
+    else:  # too many pieces to leave each group out, so a fifth of them are
+        [solver], [problem], table, start = solvers, problems, torch.as_tensor(tables[0], device=device), None
+        if calibrations is None:
+            is_held = inner_folds(problem.labels, groups[0], _INNER_FOLDS, seed)[0]
+            held = torch.as_tensor(is_held.nonzero()[0], device=device)
+            start = solver.solve(table[:, :1].index_fill(0, held, 0), table[:, 1:], chosen.item())
+            calibrations = calibrated(start.outputs[None, held], [is_held.nonzero()[0]])
+        solutions = [solver.solve(table[:, :1], table[:, 1:], chosen.item(), start)]
+
+    fits = []
+    for at, (solver, (coefficients, intercept, _)) in enumerate(zip(solvers, solutions, strict=True)):
+        calibration = calibrations[at] if calibrations else Calibration(1.0, np.zeros(classes[at]), np.nan)
+        own = coefficients if solver.gram is None else coefficients[: len(tables[at]), : classes[at]]
+        weights, offsets = solver.linear_form(
+            calibration.slope * own, calibration.slope * intercept[: classes[at]]
+        )
+        fits.append(RidgeFit(weights, offsets + calibration.offsets, float(chosen[at]), calibration))
+    return fits
+
+
+def times_weights(X: Any, weights: Any, columns: np.ndarray | None = None) -> np.ndarray:
+    """`X[:, columns] @ weights` in float64, where the weights may be a fold's."""
+    if isinstance(weights, FoldWeights):
+        return weights.outputs[X.rows] if isinstance(X, Submatrix) else times_weights(X, weights.weights)
+    if isinstance(X, np.ndarray):
+        return X @ weights
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[X.indices] = True  # few of the weights, so cheap to make float64
+    used = np.flatnonzero(is_used if columns is None else is_used[columns])
+    return X[:, used if columns is None else columns[used]] @ weights[used].astype(np.float64)
 
 
 class PDA(LinearClassifier):
@@ -268,22 +334,22 @@ class PDA(LinearClassifier):
         """Optimal scoring: the discriminant directions are in the span of a ridge regression on labels."""
         import torch
 
-        from .least_squares import SparseRegression, discriminant, left_out_outputs
+        from .least_squares import KernelRidge, discriminant, regression
 
-        regression = SparseRegression(problem.features, self.device_)
+        solver = regression(problem.features, self.device_)
         members = torch.as_tensor(problem.one_hot, device=self.device_)
         ones = torch.ones_like(members[:, :1])
         rows, groups = tuning_sample(problem.labels, problem.groups, _TUNING_ROWS, self.seed)
-        gram = regression.gram_of(rows)
+        gram = solver.gram_of(rows)
 
         def hits(penalty: float) -> int:
-            outputs = left_out_outputs(gram, ones[rows], members[rows], groups, penalty)
+            outputs = KernelRidge(gram, ones[rows], members[rows], penalty).left_out(groups)
             return int((outputs.argmax(1) == members[rows].argmax(1)).sum())
 
         self.penalty_ = max(np.maximum(penalties, _MIN_SPARSE_PENALTY).tolist(), key=hits)
 
         # The outputs for all classes add up to 1, so the last is redundant.
-        span = regression.solve(ones, members[:, :-1], self.penalty_)
+        span = solver.solve(ones, members[:, :-1], self.penalty_)
         projected = span.outputs - span.intercept
         weights, intercept = discriminant(projected, members, self.penalty_ * span.coefficients.T @ projected)
-        self.weights_, self.intercept_ = regression.linear_form(span.coefficients @ weights, intercept[0])
+        self.weights_, self.intercept_ = solver.linear_form(span.coefficients @ weights, intercept[0])

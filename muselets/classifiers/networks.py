@@ -26,7 +26,7 @@ from muselets.training.splits import inner_folds
 from muselets.training.trainer import fit
 
 from .base import Problem
-from .least_squares import SparseRegression, as_tensor, cholesky, regression
+from .least_squares import GramRegression, SparseRegression, cholesky, regression, stacked
 
 _STEP_VALUES = 1 << 20  # the most in one step's activations, which should stay in the cache
 _SVM_TOLERANCE = 1e-4  # of the loss, per epoch
@@ -124,8 +124,8 @@ class MLP(nn.Module):
         """The training or held-out pieces of the tasks."""
         chosen = [(task.problem, task.is_held == held) for task in self.tasks]
         pieces = -(-max(rows.sum() for _, rows in chosen) // 32) * 32
-        inputs = _stacked([each.features[rows].T for each, rows in chosen], (self.tasks[0].shape[0], pieces))
-        labels = _stacked([each.labels[rows] for each, rows in chosen], (pieces,), fill=-1)
+        inputs = stacked([each.features[rows].T for each, rows in chosen], (self.tasks[0].shape[0], pieces))
+        labels = stacked([each.labels[rows] for each, rows in chosen], (pieces,), fill=-1)
         return inputs.float().to(device), labels[:, None, None].to(device)
 
 
@@ -247,16 +247,16 @@ class SVMHead(nn.Module):
         super().__init__()
         solver = self.solver = regression(problem.features, device)
         table: Any = solver.features
-        if isinstance(solver, SparseRegression) and solver.gram is not None:
+        if isinstance(solver, GramRegression):
             table = self.factor = cholesky(solver.gram, 1e-12)
         # L-BFGS needs fewer steps with centred inputs, and a bias on the scale of their leading components.
         scale = float((table**2).sum() / table.shape[0]) ** 0.5 / 3 or 1.0
         mean = torch.as_tensor(table.mean(0), device=device).float()
         self.to_intercept = nn.functional.pad(-mean, (0, 1), value=scale)
-        if isinstance(table, Tensor):
-            self.inputs: Any = nn.functional.pad(table.float() - mean, (0, 1), value=scale).T.contiguous()
+        if isinstance(solver, SparseRegression):
+            self.inputs: Any = solver.rows, solver.columns
         else:
-            self.inputs = as_tensor(table, device), as_tensor(table.T.tocsr(), device)
+            self.inputs = nn.functional.pad(table.float() - mean, (0, 1), value=scale).T.contiguous()
         self.labels = torch.tensor(problem.labels, device=device)
         self.weights = nn.Parameter(torch.zeros(problem.classes, table.shape[1] + 1))
 
@@ -272,7 +272,7 @@ class SVMHead(nn.Module):
         weights, intercept = weights[:-1], (self.to_intercept @ weights).double()
         if not isinstance(self.inputs, Tensor):
             return weights.cpu().numpy(), intercept.cpu().numpy()
-        if isinstance(self.solver, SparseRegression):
+        if isinstance(self.solver, GramRegression):
             weights = torch.linalg.solve_triangular(self.factor.T, weights.double(), upper=True)
         return self.solver.linear_form(weights, intercept)
 
@@ -344,12 +344,3 @@ def _packed(keys: Sequence[Hashable], values: Sequence[int]) -> list[list[int]]:
             packs[key].append([])
         packs[key][-1].append(index)
     return list(chain(*packs.values()))
-
-
-def _stacked(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:
-    """One tensor of all the arrays, each padded to `shape`."""
-    tensors = list(map(torch.as_tensor, arrays))
-    stack = tensors[0].new_full((len(tensors), *shape), fill)
-    for slot, tensor in zip(stack, tensors, strict=True):
-        slot[tuple(map(slice, tensor.shape))] = tensor
-    return stack

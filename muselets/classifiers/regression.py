@@ -94,7 +94,7 @@ class RidgeRegression(RegressorMixin, BaseEstimator):
         """Fit and tune. Tuning never splits the pieces of one group, if there are three groups or more."""
         import torch
 
-        from .least_squares import cholesky, left_out_outputs, regression
+        from .least_squares import KernelRidge, regression, spread_of
 
         self.check()
         X, y = checked_matrix(self, X, reset=True), np.asarray(y, np.float64)
@@ -112,21 +112,15 @@ class RidgeRegression(RegressorMixin, BaseEstimator):
         if group.max() + 1 < _MIN_TUNING_GROUPS:
             group = np.arange(len(rows))
         gram, truth, weights = solver.gram_of(rows), y[rows] - mean, 1 / np.bincount(group)[group]
-        spread = max(float(gram.diagonal().mean() - gram.mean()), 1e-3 * float(gram.mean()), 1e-12)
         calibrates = self.calibrate and group.max() + 1 >= _MIN_CALIBRATION_GROUPS
         forms = {"linear": (slice(1), None), "periods": (slice(1, None), centres)}
-        centred = gram - gram.mean(0) - gram.mean(1, keepdim=True) + gram.mean()
         candidates = []
-        for penalty in (np.unique(self.penalties)[::-1] * spread).tolist():
+        for penalty in (np.unique(self.penalties)[::-1] * spread_of(gram)).tolist():
             # The outputs for each piece without its group, without the piece alone, and with it.
-            sample = targets[rows]
-            seen = [left_out_outputs(gram, ones[rows], sample, group, penalty)]
+            ridge = KernelRidge(gram, ones[rows], targets[rows], penalty)
+            seen = [ridge.left_out(group)]
             if calibrates:
-                seen.append(left_out_outputs(gram, ones[rows], sample, np.arange(len(rows)), penalty))
-                seen.append(
-                    sample
-                    - penalty * torch.cholesky_solve(sample - sample.mean(0), cholesky(centred, penalty))
-                )
+                seen += [ridge.left_out(np.arange(len(rows))), ridge.solution.outputs]
             for form in forms if self.form == "auto" else [self.form]:
                 terms = [_terms(each[:, forms[form][0]].cpu().numpy(), forms[form][1]) for each in seen]
                 calibration = _calibration(terms, truth, weights) if calibrates else np.array([0.0, 1, 0, 0])

@@ -1,11 +1,11 @@
 """Ridge for pieces that may come from another source than the training pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
-from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
 from muselets.errors import MuseletsError
@@ -14,7 +14,9 @@ from muselets.training.splits import tuning_sample
 from muselets.words.style.views import EDITION, VIEWS
 
 from .base import Contributions, Problem
-from .linear import Ridge
+from .calibration import Calibration
+from .linear import Ridge, fit_ridges, times_weights
+from .submatrix import FoldWeights, Submatrix
 
 ALL, NO_STAVES, NO_LENGTHS, PORTABLE = "all", "without staves", "without note lengths", "portable"
 # By view number. The last place is for other words than style words, which may depend on anything.
@@ -25,7 +27,7 @@ _NUMBERS = {view.name: number for number, view in enumerate(VIEWS)}
 
 _HEAD_PENALTY = 0.05  # not tuned: left-out groups of one source say little about another
 _EXAMPLES = 3000  # the most training pieces that a new piece's edition is compared with
-_BATCH = 1000
+_BATCH = 200  # pieces, whose distances then stay in the cache
 # A piece is unlike a label's pieces if it is further from them all than this share of pieces are from the
 # nearest of their own label. These are squared Hellinger distances, and the limit is kept in this range.
 _USUAL_SHARE, _LIMIT_RANGE = 0.95, (0.1, 0.3)
@@ -92,7 +94,7 @@ class SourceAwareRidge(Ridge):
     def source_differences(self, X: Any) -> list[str]:
         """For each piece, how it differs from the training pieces, as in "staves and bars", or ""."""
         X = self._checked(X)
-        differs = self._differences(X)
+        differs = self._differences(X, EDITION)
         found = ([EDITION[name] for name in differs if differs[name][row]] for row in range(X.shape[0]))
         return [" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) for names in found]
 
@@ -113,53 +115,63 @@ class SourceAwareRidge(Ridge):
         has_edition = np.isin(numbers, [_NUMBERS[name] for name in EDITION]).any()
         return problem._replace(views=numbers if has_edition and _PORTABLE_SCALES[numbers].any() else None)
 
-    def _fit(self, problem: Problem, known_gram: Any = None) -> None:
-        from .least_squares import gram_pays, inner_products
-
-        self.heads_, self.editions_ = {}, {}
+    def _scalings(self, problem: Problem) -> dict[str, Any]:
+        """For each head, what multiplies each column: 0 for those that it does not read."""
         if problem.views is None:
-            super()._fit(problem, known_gram)
+            return {ALL: None}
+        return {
+            ALL: None,
+            NO_STAVES: (~_READS_STAVES[problem.views]).astype(np.float32),
+            NO_LENGTHS: (~_READS_LENGTHS[problem.views]).astype(np.float32),
+            PORTABLE: _PORTABLE_SCALES[problem.views],
+        }
+
+    def _fit_stack(self, models: list[Self], problems: list[Problem]) -> None:
+        from .least_squares import gram_pays, share_grams
+
+        scalings, first = self._scalings(problems[0]), problems[0].features
+        if sparse.issparse(first) and gram_pays(first):
+            problems = [problems[0]._replace(features=(first := Submatrix.of(first)))]
+            share_grams(first, scalings, models[0].device_)
+        super()._fit_stack(models, problems)
+        for model in models:
+            model.heads_, model.editions_ = {}, {}
+        if problems[0].views is None:
             return
-        staves, lengths = _READS_STAVES[problem.views], _READS_LENGTHS[problem.views]
-        grams: dict[str, Any] = dict.fromkeys([ALL, NO_STAVES, NO_LENGTHS])
-        if gram_pays(problem.features):  # the heads share columns, whose products are then made once
-            families = ~staves & ~lengths, staves & ~lengths, ~staves & lengths, staves & lengths
-            parts = (problem.features[:, np.flatnonzero(family)] for family in families)
-            neither, by_staves, by_lengths, both = (
-                inner_products(each, each, self.device_) for each in parts
-            )
-            grams = {NO_STAVES: by_lengths.add_(neither), NO_LENGTHS: neither.add_(by_staves)}
-            grams[ALL] = both.add_(by_staves).add_(grams[NO_STAVES])
-        super()._fit(problem, grams[ALL])
-        self._fit_head(NO_STAVES, problem, ~staves, grams[NO_STAVES])
-        self._fit_head(NO_LENGTHS, problem, ~lengths, grams[NO_LENGTHS])
-        self._fit_head(PORTABLE, problem, _PORTABLE_SCALES[problem.views], None)
-        self._fit_editions(problem)
-        self._fit_baselines(problem)
+        for name in (NO_STAVES, NO_LENGTHS, PORTABLE):
+            self._fit_heads(name, scalings[name], models, problems)
+        for model, problem in zip(models, problems, strict=True):
+            kept = getattr(problem.features, "kept", None)
+            model._fit_editions(problem, True if kept is None else kept)
+            if kept is None:  # a fold's model gives no evidence
+                model._fit_baselines(problem)
 
-    def _fit_head(self, name: str, problem: Problem, scales: np.ndarray, gram: Any) -> None:
-        """`scales` multiplies each column, and is 0 for those that the head does not read."""
-        columns = np.flatnonzero(scales)
-        features, scales = sparse.csr_array(problem.features[:, columns]), scales[columns]
-        features.data *= scales[features.indices]
+    def _fit_heads(self, name: str, scales: np.ndarray, models: list[Self], problems: list[Problem]) -> None:
+        def scaled(problem: Problem) -> Problem:
+            if isinstance(problem.features, Submatrix):
+                return problem._replace(features=replace(problem.features, name=name, scales=scales))
+            features = sparse.csr_array(problem.features[:, columns])
+            features.data *= scales[columns][features.indices]
+            return problem._replace(features=features)
+
         # Calibration is most of the work, and a head that has most of the views can do with the first one's.
-        head = Ridge([_HEAD_PENALTY], self.calibrate and name == PORTABLE, self.seed)
-        slope, offsets = (1.0, 0) if name == PORTABLE else (self.slope_, self.offsets_)
-        head.device_ = self.device_
-        head._fit(problem._replace(features=features, views=None), gram)
-        self.heads_[name] = (
-            columns,
-            slope * head.weights_ * scales[:, None],
-            slope * head.intercept_ + offsets,
-        )
+        columns, first = np.flatnonzero(scales), [Calibration(m.slope_, m.offsets_, np.nan) for m in models]
+        given = None if self.calibrate and name == PORTABLE else first
+        fits = fit_ridges(list(map(scaled, problems)), [_HEAD_PENALTY], given, self.seed, models[0].device_)
+        for model, problem, (weights, intercept, *_) in zip(models, problems, fits, strict=True):
+            if not isinstance(problem.features, Submatrix):
+                weights = weights * scales[columns, None]
+            elif not isinstance(weights, FoldWeights):
+                weights = weights[columns]
+            model.heads_[name] = columns, weights, intercept
 
-    def _fit_editions(self, problem: Problem) -> None:
+    def _fit_editions(self, problem: Problem, kept: np.ndarray | bool) -> None:
         rows, groups = tuning_sample(problem.labels, problem.groups, _EXAMPLES, self.seed)
         self.example_labels_ = problem.labels[rows]
         for name in EDITION:
-            if not len(columns := np.flatnonzero(problem.views == _NUMBERS[name])):
+            if not len(columns := np.flatnonzero((problem.views == _NUMBERS[name]) & kept)):
                 continue
-            examples, nearest = _unit_rows(problem.features[:, columns][rows]), []
+            examples, nearest = _unit_rows(problem.features, columns)[rows], []
             for label in np.unique(self.example_labels_):
                 own = self.example_labels_ == label
                 is_other_work = groups[own] != groups[own, None]
@@ -171,7 +183,11 @@ class SourceAwareRidge(Ridge):
     def _fit_baselines(self, problem: Problem) -> None:
         """Every piece has much of the same words, so against an empty piece those would outweigh the rest."""
         balance = 1 / (problem.classes * np.bincount(problem.labels))
-        mean = balance[problem.labels].astype(np.float32) @ problem.features
+        features, shares = problem.features, balance[problem.labels].astype(np.float32)
+        if isinstance(features, Submatrix):
+            shares = np.bincount(features.rows, shares, features.shared.by_piece.shape[0]).astype(np.float32)
+            features = features.shared.by_piece
+        mean = shares @ features
         self.views_ = np.unique(np.asarray(problem.views), return_inverse=True)[1].astype(np.int8)
         by_view = sparse.csc_array((mean, self.views_, np.arange(len(mean) + 1)))
         heads = {name: self._head(name) for name in (ALL, *self.heads_)}
@@ -180,16 +196,17 @@ class SourceAwareRidge(Ridge):
     def _head(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.heads_.get(name) or (np.arange(len(self.weights_)), self.weights_, self.intercept_)
 
-    def _differences(self, X: Matrix) -> dict[str, np.ndarray]:
-        """For each view of the edition, which pieces differ in it."""
+    def _differences(self, X: Matrix, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """For each of these views of the edition, which pieces differ in it."""
         if not self.heads_ or not X.shape[0]:
             return {}
         plausibility = special.softmax(self._head_scores(PORTABLE, X), axis=1)
         members = np.eye(len(self.classes_), dtype=np.float32)[self.example_labels_]
         differs = {}
-        for name, (columns, examples, limit) in self.editions_.items():
+        for name in filter(self.editions_.__contains__, names):
+            columns, examples, limit = self.editions_[name]
             too_few = _STRAY_SHARE * members.sum(axis=0) if name == "timing" else 0
-            pieces = _unit_rows(X[:, columns])
+            pieces = _unit_rows(X, columns)
             batches = (pieces[batch] for batch in gen_batches(len(pieces), _BATCH))
             matches = np.vstack([(_distances(batch, examples) <= limit) @ members for batch in batches])
             differs[name] = (plausibility * (matches > too_few)).sum(axis=1) <= _PLAUSIBLE
@@ -197,15 +214,16 @@ class SourceAwareRidge(Ridge):
 
     def _chosen_heads(self, X: Matrix) -> np.ndarray:
         """No default view reads note values or bars, so those choose nothing."""
-        differs, none = self._differences(X), np.zeros(X.shape[0], bool)
-        staves, lengths, timing = (differs.get(name, none) for name in ("staves", "note_lengths", "timing"))
+        names = "staves", "note_lengths", "timing"
+        differs, none = self._differences(X, names), np.zeros(X.shape[0], bool)
+        staves, lengths, timing = (differs.get(name, none) for name in names)
         return np.select(
             [timing | (staves & lengths), staves, lengths], [PORTABLE, NO_STAVES, NO_LENGTHS], ALL
         )
 
     def _head_scores(self, name: str, X: Matrix) -> np.ndarray:
         columns, weights, intercept = self.heads_[name]
-        return X[:, columns] @ weights.astype(np.float64) + intercept
+        return times_weights(X, weights, columns) + intercept
 
     def _scores(self, X: Matrix) -> np.ndarray:
         scores, chosen = super()._scores(X), self._chosen_heads(X)
@@ -230,10 +248,13 @@ class SourceAwareRidge(Ridge):
         return Contributions(intercept + baselines.sum(axis=0), columns, shares - baselines)
 
 
-def _unit_rows(weights: sparse.csr_array) -> np.ndarray:
-    return normalize(weights.toarray())
+def _unit_rows(X: Any, columns: np.ndarray) -> np.ndarray:
+    dense = X.columns(columns).toarray()[X.rows] if isinstance(X, Submatrix) else X[:, columns].toarray()
+    norms = np.linalg.norm(dense, axis=1, keepdims=True)
+    return dense / np.where(norms > 0, norms, 1)
 
 
 def _distances(pieces: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    """Half the squared distances between the rows."""
-    return ((pieces**2).sum(axis=1)[:, None] + (examples**2).sum(axis=1)) / 2 - pieces @ examples.T
+    """Half the squared distances between the rows, as one product."""
+    own, other = ((rows**2).sum(axis=1) / 2 for rows in (pieces, examples))
+    return np.c_[-pieces, own, np.ones_like(own)] @ np.c_[examples, np.ones_like(other), other].T

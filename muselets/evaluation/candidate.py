@@ -57,7 +57,7 @@ def acceptance_rates(
         folds, name = numbered_folds(corpus, corpus.groups, pairs, []), model.classifier_name()
         only = MusicModel(model.words, model.topics, {name: model.named_classifiers[name]}, model.length_cap)
         for split in folds.splits:  # one at a time, to bound the memory
-            [fold], test = fit_folds(only, encoded.prepared, folds, [split]), folds.rows[split.test]
+            [fold], test = fit_folds(only, encoded, folds, [split]), folds.rows[split.test]
             chances = probabilities(
                 scores_for(fold.classifiers[name], fold.test, folds.classes), model.temperatures_[name]
             )

@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from muselets.cores import available_cores, map_on_cores
+from muselets.classifiers.submatrix import Submatrix
+from muselets.cores import available_cores, map_on_cores, serial_operations
 from muselets.corpus import Corpus
 from muselets.evaluation.baselines import (
     BASELINES,
@@ -20,7 +22,7 @@ from muselets.evaluation.baselines import (
 from muselets.evaluation.finished_folds import FinishedFolds, FoldResult
 from muselets.evaluation.folds import UNTESTED, Folds, Split
 from muselets.evaluation.scores import Comparison, Outcome, confusion, score
-from muselets.pipeline.encoder import Encoded, Prepared, fit_features_of_each
+from muselets.pipeline.encoder import Encoded, fit_features_of_each
 from muselets.pipeline.model import MusicModel, class_scores, fit_classifier
 from muselets.pipeline.sections import most_foreign_windows
 from muselets.topics.base import TopicModel
@@ -68,7 +70,7 @@ def cross_validate(
 ) -> Validation:
     """Score the classifiers and the baselines on the same folds, going on from those that are `finished`.
 
-    Of `whole`, nothing fitted is used. `seconds` is about what one fold takes.
+    `whole` comes from `MusicModel.for_folds`. `seconds` is about what one fold takes.
     """
     folds, same = finished.folds, same_as_classifier(model)
     classes, done = folds.classes, 3 * len(finished.results)
@@ -78,11 +80,12 @@ def cross_validate(
         done += steps
         on_progress("Cross-validating", done, 3 * len(folds.splits))
 
-    most = max(1, _BATCH_NUMBERS // (whole.counts.nnz + whole.counts.shape[1] * len(classes)))
+    stored = 0 if isinstance(whole.counts, Submatrix) else whole.counts.size
+    most = max(1, _BATCH_NUMBERS // (stored + whole.counts.shape[1] * len(classes)))
     threads = _fold_threads(model) or available_cores()
     while left := folds.splits[len(finished.results) :]:
         started, rounds = time.monotonic(), max(1, int(BATCH_SECONDS / max(seconds, 1e-3)))
-        batch = fit_folds(model, whole.prepared, folds, left[: min(most, rounds * threads)], advance)
+        batch = fit_folds(model, whole, folds, left[: min(most, rounds * threads)], advance)
         finished.add(*_results_of(batch, model, finished.corpus, folds, seed))
         seconds = (time.monotonic() - started) / -(-len(batch) // threads)
         advance(len(batch))
@@ -135,8 +138,9 @@ def _results_of(
 ) -> list[FoldResult]:
     """All that a validation keeps of these folds."""
     classes, same = folds.classes, same_as_classifier(model)
-    results: list[FoldResult] = []
-    for (repeat, _, at), train, test, classifiers in batch:
+
+    def result_of(fold: FittedFold) -> FoldResult:
+        (repeat, _, at), train, test, classifiers = fold
         sample = train[np.arange(0, len(train), -(-len(train) // _TRAINING_PIECES_SCORED))]
         truth = np.searchsorted(classes, np.asarray(sample.prepared.labels))
         scores, training, stretches = {}, {}, list[tuple[str, int, float]]()
@@ -149,9 +153,22 @@ def _results_of(
                 label = str(classes[folds.truth[at[row]]])
                 stretches += most_foreign_windows(test.encoder, classifiers, test.prepared.pieces[row], label)
         words = np.array([test.unknown, test.lengths, test.unknown_share])
-        results.append(
-            {"scores": scores, "training": training, "words": words, "stretches": stretches, "baselines": {}}
-        )
+        return {
+            "scores": scores,
+            "training": training,
+            "words": words,
+            "stretches": stretches,
+            "baselines": {},
+        }
+
+    # An outside tokeniser or network may keep state between calls.
+    is_ours = all(
+        type(part).__module__.startswith("muselets.")
+        for part in (model.words, model if model.topics is None else model.topics)
+    )
+    with serial_operations() if is_ours else nullcontext():
+        threads = threads_for(*batch[0].classifiers.values(), batch[0].train.encoder.topics) if is_ours else 1
+        results = list(map_on_cores(result_of, batch, max_threads=threads))
     trials = [
         (Sample(corpus, split.train, train), Sample(corpus, folds.rows[split.test], test))
         for split, train, test, _ in batch
@@ -170,7 +187,7 @@ def _fold_threads(model: MusicModel) -> int | None:
 
 def fit_folds(
     model: MusicModel,
-    prepared: Prepared,
+    whole: Encoded,
     folds: Folds,
     splits: Sequence[Split],
     advance: Callable[[int], None] = lambda steps: None,
@@ -178,7 +195,9 @@ def fit_folds(
     """Fit words, features and classifiers on each split's training pieces. A split is two steps."""
 
     def encode(split: Split) -> FittedFold:
-        encoder = model.new_encoder()
+        if isinstance(whole.counts, Submatrix):
+            return FittedFold(split, *whole.fold(split.train, folds.rows[split.test]), {})
+        encoder, prepared = model.new_encoder(), whole.prepared
         if hasattr(encoder.topics, "num_nodes"):  # the folds already keep every core busy
             encoder.set_params(topics__devices=1, topics__num_nodes=1)
         if isinstance(encoder.topics, TopicModel):
@@ -187,7 +206,7 @@ def fit_folds(
         return FittedFold(split, train, encoder.encode(prepared[folds.rows[split.test]]), {})
 
     def transform(fold: FittedFold) -> None:
-        _ = fold.train.features, fold.train.weights, fold.test.features  # computed here, on this thread
+        _ = fold.train.features, fold.test.features  # computed here, on this thread
 
     batch, threads = list(map_on_cores(encode, splits)), _fold_threads(model)
     for _ in fit_features_of_each([fold.train for fold in batch], threads):

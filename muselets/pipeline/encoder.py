@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,19 +12,20 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
+from muselets.classifiers.submatrix import Submatrix
 from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
-from muselets.errors import MuseletsError
+from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.features import FeatureModel
-from muselets.matrices import Matrix, checked_counts, checked_matrix
+from muselets.matrices import Matrix, checked_matrix
 from muselets.score import Piece
 from muselets.tables import Table
 from muselets.topics.base import TopicModel
 from muselets.training.monitor import Monitor
 from muselets.words.base import Tokeniser, require_pieces
-from muselets.words.occurrences import Occurrences
+from muselets.words.occurrences import MAX_VIEWS, Occurrences
 from muselets.words.vocabulary import UNKNOWN, Tally
-from muselets.words.weights import TfIdf, capped
+from muselets.words.weights import Counts, TfIdf, capped
 
 _MAX_DENSE_VALUES = 250_000_000  # for an estimator that takes no sparse input
 
@@ -66,6 +67,23 @@ class Encoded:
         if "features" in vars(self):
             vars(chosen)["features"] = self.features[rows]
         return chosen
+
+    def shared(self) -> "Encoded":
+        """The same pieces, in matrices of which each `fold` is a part."""
+        shared = Encoded(
+            self.encoder, replace(self.prepared, words=None), Submatrix.of(self.counts), self.lengths
+        )
+        vars(shared)["features"] = Submatrix.of(self.weights)
+        return shared
+
+    def fold(self, train: np.ndarray, test: np.ndarray) -> tuple["Encoded", "Encoded"]:
+        """Of `shared` pieces, these two sets as an encoder that was fitted on the first would see them."""
+        kept = self.counts[train].column_sizes() >= self.encoder.words.min_pieces
+        if not kept.any():
+            raise TooLittleDataError("The vocabulary of a training fold is empty. Lower words.min_pieces")
+        within = replace(self, counts=replace(self.counts, kept=kept))
+        vars(within)["features"] = replace(vars(self)["features"], kept=kept)
+        return within[train], within[test]
 
     @cached_property
     def inputs(self) -> Any:
@@ -218,9 +236,10 @@ class Encoder(BaseEstimator):
         bars = np.concatenate([np.arange(*ends) for ends in zip(first, last + 1, strict=True)])
         starts = np.append(0, np.cumsum(last + 1 - first))
         covers = sparse.csr_array((np.ones(len(bars), np.float32), bars, starts), (len(first), shape[0]))
-        counts = checked_counts(covers @ by_bar)
-        lengths = covers @ np.bincount(found.bar, minlength=shape[0]).astype(np.float64)
-        return Encoded(self, Prepared(excerpts, None, own_input), counts, lengths)
+        counts = Counts((by_bar.T.tocsr() @ covers.T).T.tocsr())  # transposing sorts each row's columns
+        by_view = sparse.coo_array((np.ones(len(found)), (found.bar, found.view)), (shape[0], MAX_VIEWS + 1))
+        counts.totals = covers @ by_view.toarray()
+        return Encoded(self, Prepared(excerpts, None, own_input), counts, counts.totals.sum(axis=1))
 
     def known_words(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
         """The piece's occurrences of words that are in the vocabulary, and their columns."""

@@ -7,12 +7,13 @@ from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from muselets.checks import check_choice, check_number
+from muselets.classifiers.base import Classifier
 from muselets.classifiers.calibration import probabilities
+from muselets.classifiers.submatrix import MAX_GRAM_ROWS
 from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError, TooLittleDataError
@@ -153,6 +154,18 @@ class MusicModel(ClassifierMixin, BaseEstimator):
         self.fit_encoded(encoded).fit_typicality(encoded)
         return self
 
+    def for_folds(self, encoded: Encoded) -> Encoded:
+        """`encoded`, in a form that lets all folds share one Gram matrix if that changes no result."""
+        words, classifiers = encoded.encoder.words, self.named_classifiers.values()
+        is_possible = (
+            self.topics is None
+            and encoded.encoder.weights_.by_piece_alone_
+            and all(getattr(each, "takes_submatrix", False) for each in classifiers)
+            # Then a fold's words are those of the corpus, less the rarest.
+            and (type(words).learn, words.max_share, words.max_words) == (Tokeniser.learn, 1, None)
+        )
+        return encoded.shared() if is_possible and len(encoded) <= MAX_GRAM_ROWS else encoded
+
     def fit_encoded(self, encoded: Encoded, monitors: Mapping[str, Monitor] | None = None) -> Self:
         """Adopt the fitted encoder of `encoded`, and fit the classifiers on its labelled pieces."""
         self.encoder_, self.classifiers_, self.temperatures_ = encoded.encoder, {}, {}
@@ -160,7 +173,7 @@ class MusicModel(ClassifierMixin, BaseEstimator):
             return self
         for name, classifier in self.named_classifiers.items():
             [self.classifiers_[name]] = fit_classifier(classifier, [encoded], (monitors or {}).get(name))
-        if self.classifiers_ and not sparse.issparse(encoded.features):
+        if self.classifiers_ and isinstance(encoded.features, np.ndarray):
             self.mean_features_ = labelled(encoded).features.mean(axis=0)
         return self
 
@@ -237,6 +250,9 @@ def fit_classifier(
     """A fitted copy for each training set. A classifier with `fit_each` gets them all at once."""
     sets = [labelled(each) for each in training_sets]
     extras = [fit_arguments(classifier, each, monitor) for each in sets]
+    views = [
+        name for name in ("views", "view_names") if name in extras[0] and isinstance(classifier, Classifier)
+    ]
 
     def fit_one(encoded: Encoded, arguments: dict[str, Any]) -> Any:
         fitted = clone(classifier, safe=False)
@@ -244,9 +260,21 @@ def fit_classifier(
         return fitted
 
     with errors_named_after(classifier):
-        if hasattr(classifier, "fit_each") and not monitor and extras[0].keys() <= {"groups", "monitor"}:
+        if (
+            hasattr(classifier, "fit_each")
+            and not monitor
+            and extras[0].keys() <= {"groups", "monitor", *views}
+        ):
             return classifier.fit_each(
-                [(each.input_of(classifier), each.prepared.labels, each.prepared.groups) for each in sets]
+                [
+                    (
+                        each.input_of(classifier),
+                        each.prepared.labels,
+                        each.prepared.groups,
+                        *map(own.get, views),
+                    )
+                    for each, own in zip(sets, extras, strict=True)
+                ]
             )
         return list(map_on_cores(fit_one, sets, extras, max_threads=threads_for(classifier)))
 

@@ -8,14 +8,15 @@ conform no better.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
 
+from muselets.cores import map_on_cores, serial_operations
 from muselets.errors import TooLittleDataError
 from muselets.score import Piece
 from muselets.words.performance import is_performed
@@ -68,7 +69,7 @@ class _Sample(NamedTuple):
     varieties: np.ndarray
 
     def take(self, rows: np.ndarray, references: np.ndarray) -> "_Sample":
-        return _Sample(self.kernel[rows][:, references], *(column[rows] for column in self[1:]))
+        return _Sample(self.kernel[rows].take(references, axis=1), *(column[rows] for column in self[1:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,24 +84,33 @@ class Calibration:
     conformities: np.ndarray  # in the same order
 
     @classmethod
-    def fit(cls, sample: _Sample, all_labels: np.ndarray, all_groups: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The sample's first rows are the reference works. Also returns its held-out typicalities."""
+    def fit(
+        cls, sample: _Sample, inverse: np.ndarray, all_labels: np.ndarray, all_groups: np.ndarray
+    ) -> tuple[Self, np.ndarray]:
+        """The sample's first rows are the reference works, and `inverse` is that of their penalised kernel.
+
+        Also returns the sample's held-out typicalities.
+        """
         references = np.arange(sample.kernel.shape[1])
-        labels, groups = all_labels[references], all_groups[references]
+        labels = all_labels[references]
         classes = np.eye(all_labels.max() + 1)
-        inverse = linalg.inv(sample.kernel[references] + _PENALTY * np.eye(len(references)))
         dual = inverse @ classes[labels]
         outputs = sample.kernel @ dual
-        for group in np.unique(groups):  # the closed form of a fit without that group
-            own, rows = groups == group, all_groups == group
-            outputs[rows] -= sample.kernel[rows] @ (
-                inverse[:, own] @ np.linalg.solve(inverse[own][:, own], dual[own])
-            )
-        apart = np.where(all_groups[:, None] == groups, np.nan, sample.kernel)
-        nearest, scores = _scores(sample._replace(kernel=apart), outputs, labels)
+        order = np.argsort(all_groups, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(all_groups[order])) + 1):
+            own = rows[: rows.searchsorted(len(references))]
+            if len(own):  # the closed form of a fit without that group
+                block = inverse[own]
+                residuals = (
+                    dual[own] / block[:, own] if len(own) == 1 else np.linalg.solve(block[:, own], dual[own])
+                )
+                outputs[rows] -= sample.kernel[rows] @ block.T @ residuals
+        nearest, scores = _scores(sample, outputs, labels, all_groups)
 
         # A work whose label has no other group would count as a stranger.
-        usable = np.flatnonzero((~np.isnan(apart) & (all_labels[:, None] == labels)).any(axis=1))
+        pairs = all_groups * len(classes) + all_labels
+        in_own_group = np.bincount(pairs[references], minlength=pairs.max() + 1)[pairs]
+        usable = np.flatnonzero(np.bincount(labels, minlength=len(classes))[all_labels] > in_own_group)
         if np.isin(references, usable).sum() < _LEAST_PIECES:
             raise TooLittleDataError(
                 f"Judging strangers needs {_LEAST_PIECES} pieces in labels of several groups"
@@ -133,11 +143,8 @@ class Calibration:
         size = len(self.lengths)
         peers = min(size, max(size // 3, _LEAST_PEERS), _MOST_PEERS)
         starts = np.clip(np.searchsorted(self.lengths, lengths) - peers // 2, 0, size - peers)
-        worse = [
-            np.sum(self.conformities[start : start + peers] <= own)
-            for start, own in zip(starts, conformities, strict=True)
-        ]
-        return (np.array(worse) + extra) / (peers + extra)
+        compared = np.lib.stride_tricks.sliding_window_view(self.conformities, peers)[starts]
+        return ((compared <= conformities[:, None]).sum(axis=1) + extra) / (peers + extra)
 
 
 class Typicality(BaseEstimator):
@@ -201,16 +208,21 @@ class Typicality(BaseEstimator):
         self.sources_ = np.bincount(sources, minlength=4) / len(rows)
         self.references_ = self._weights(counted[references])
         samples, labels_of, groups_of = self._samples(counted), labels[of_row], groups[of_row]
-        fits = [Calibration.fit(sample, labels_of, groups_of) for sample in samples]
+        with serial_operations():
+            inverses = list(map_on_cores(_penalised_inverse, samples))
+            fits = list(map_on_cores(Calibration.fit, samples, inverses, [labels_of] * 2, [groups_of] * 2))
         self.calibrations_ = [calibration for calibration, _ in fits]
 
         held_out, as_stranger = np.full((2, len(labels)), np.nan)
         held_out[rows] = fits[0][1][: len(rows)]
         self.own_ = {str(name): np.sort(held_out[rows][labels[rows] == at]) for at, name in enumerate(names)}
         self.strangers_, author = {}, np.asarray(y if authors is None else authors)[of_row]
-        for name in sorted(list(dict.fromkeys(author.tolist()))[:_MAX_LEFT_OUT]):
-            with suppress(TooLittleDataError):
-                found = _without(samples, labels_of, groups_of, author != name, np.array(sources))
+        hidden = sorted(list(dict.fromkeys(author.tolist()))[:_MAX_LEFT_OUT])
+        without = partial(_without, samples, inverses, labels_of, groups_of, np.array(sources))
+        with serial_operations():
+            strangers = list(map_on_cores(without, [author != name for name in hidden]))
+        for name, found in zip(hidden, strangers, strict=True):
+            if found is not None:
                 as_stranger[rows[author[: len(rows)] == name]] = found
                 self.strangers_[str(name)] = float(np.mean(found >= REFUSED_BELOW))
         return held_out, as_stranger
@@ -253,34 +265,56 @@ class Typicality(BaseEstimator):
         return [_Sample(kernel, np.log1p(counted.lengths), varieties) for kernel in kernels]
 
 
+def _penalised_inverse(sample: _Sample) -> np.ndarray:
+    size = sample.kernel.shape[1]
+    return linalg.inv(sample.kernel[:size] + _PENALTY * np.eye(size))
+
+
 def _without(
-    samples: list[_Sample], labels: np.ndarray, groups: np.ndarray, kept: np.ndarray, sources: np.ndarray
-) -> np.ndarray:
-    """The typicalities of the whole pieces that are not `kept`, under a fit to the rows that are."""
-    columns, is_kept = np.flatnonzero(kept[: samples[0].kernel.shape[1]]), kept[: len(sources)]
+    samples: list[_Sample],
+    inverses: list[np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    sources: np.ndarray,
+    kept: np.ndarray,
+) -> np.ndarray | None:
+    """The typicalities of the whole pieces that are not `kept`, under a fit to the rows that are, if any."""
+    stays, is_kept = kept[: len(inverses[0])], kept[: len(sources)]
+    columns = np.flatnonzero(stays)
     if len(columns) < _LEAST_PIECES:
-        raise TooLittleDataError("Too few pieces are left")
+        return None
     is_foreign = np.bincount(sources[is_kept], minlength=4)[sources[~is_kept]] < _RARE_SOURCE * is_kept.sum()
     found = np.zeros(len(is_foreign))
-    for sample, chosen in zip(samples, (~is_foreign, is_foreign), strict=True):
-        if chosen.any():
-            calibration, _ = Calibration.fit(
-                sample.take(np.flatnonzero(kept), columns), labels[kept], groups[kept]
+    for sample, whole, chosen in zip(samples, inverses, (~is_foreign, is_foreign), strict=True):
+        if not chosen.any():
+            continue
+        gone = whole[~stays]  # the rest's inverse is a Schur complement, which costs far less than inverting
+        inverse = whole[stays].take(columns, axis=1)
+        inverse -= gone[:, stays].T @ np.linalg.solve(gone[:, ~stays], gone[:, stays])
+        try:
+            fitted, _ = Calibration.fit(
+                sample.take(np.flatnonzero(kept), columns), inverse, labels[kept], groups[kept]
             )
-            found[chosen] = calibration.typicality(sample.take(np.flatnonzero(~is_kept)[chosen], columns))
+        except TooLittleDataError:
+            return None
+        found[chosen] = fitted.typicality(sample.take(np.flatnonzero(~is_kept)[chosen], columns))
     return found
 
 
-def _scores(sample: _Sample, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each piece's nearest label, and its three scores for that. NaN marks the works that it may not see."""
+def _scores(
+    sample: _Sample, outputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's nearest label, and its three scores for that. With `groups`, it may not see its own."""
     known, kernel = np.unique(labels), sample.kernel
     nearest = known[outputs[:, known].argmax(axis=1)]
     similarity = np.zeros(len(kernel))
     for label in np.unique(nearest):
-        closest = -np.sort(-kernel[nearest == label][:, labels == label], axis=1)[:, :_NEIGHBOURS]
-        similarity[nearest == label] = np.nansum(closest, axis=1) / np.isfinite(closest).sum(axis=1).clip(
-            min=1
-        )
+        rows, columns = np.flatnonzero(nearest == label), np.flatnonzero(labels == label)
+        own = kernel[np.ix_(rows, columns)]
+        if groups is not None:
+            own[groups[rows, None] == groups[columns]] = np.nan
+        closest = -np.sort(-own, axis=1)[:, :_NEIGHBOURS]
+        similarity[rows] = np.nansum(closest, axis=1) / np.isfinite(closest).sum(axis=1).clip(min=1)
     # Distance falls as a power of length, so its logarithm has a steady trend and spread.
     closeness = -np.log(np.maximum(1 - similarity, 1e-4))
     return nearest, np.c_[closeness, outputs[np.arange(len(kernel)), nearest], sample.varieties]

@@ -34,6 +34,7 @@ from muselets.training.monitor import Monitor
 from muselets.training.splits import holdout
 
 _LONG_SECONDS = 180
+_SHARED_FOLD = 0.2  # of the first fit's time, most of which went into the Gram matrix
 
 
 class Perplexity(NamedTuple):
@@ -174,18 +175,18 @@ def run_study(
     finished = FinishedFolds(hooks.snapshot, model, corpus, folds, {"seed": seed}, hooks.on_warning)
 
     encoded, heldout, seconds = fit_features(corpus, model, cv, hooks)
-    started = time.monotonic()
+    started, for_folds = time.monotonic(), model.for_folds(encoded) if folds.splits else encoded
     if len(folds.classes) < 2:
         model.fit_encoded(replace(encoded, prepared=replace(encoded.prepared, labels=None)))
     else:
         trained = [name for name, each in model.named_classifiers.items() if hasattr(each, "trainer")]
-        model.fit_encoded(encoded, {name: Monitor(logger=hooks.logger(name)) for name in trained})
-    seconds += time.monotonic() - started
+        model.fit_encoded(for_folds, {name: Monitor(logger=hooks.logger(name)) for name in trained})
+    seconds += (time.monotonic() - started) * (1 if for_folds is encoded else _SHARED_FOLD)
     typicality, as_stranger = model.fit_typicality(encoded, authors)
     validation, table = None, None
     if folds.splits:
         _announce_long_wait(seconds, len(folds.splits) - len(finished.results), hooks)
-        validation = cross_validate(model, encoded, finished, seed, hooks.on_progress, seconds)
+        validation = cross_validate(model, for_folds, finished, seed, hooks.on_progress, seconds)
         _calibrate(model, validation)
         table = profile_grid(corpus, model, folds, grid, hooks.on_progress) if grid else None
     if candidate:
@@ -194,7 +195,7 @@ def run_study(
                 f"candidate={candidate} needs three or more groups of that label, and of the others"
             )
         tested = folds.rows, _out_of_fold(model, validation, typicality)
-        model.candidate_ = acceptance_rates(model, corpus, encoded, candidate, authors, tested, as_stranger)
+        model.candidate_ = acceptance_rates(model, corpus, for_folds, candidate, authors, tested, as_stranger)
     test, test_corpus = None, second if test_split is None else test_split
     if test_corpus is not None and model.classifiers_:
         test = score_held_back(model, corpus, encoded, test_corpus, test_split is not None, seed)

@@ -113,6 +113,8 @@ class Tokeniser(SparseOutput, TransformerMixin, BaseEstimator, ABC):
         """The counts of the vocabulary's words."""
         counts = Counts(counted.restricted(self.vocabulary_))
         counts.views, counts.weighting = self.vocabulary_.words.view, self.weighting()
+        if type(counts.weighting) is TfIdf and counts.weighting.square_root:  # a subclass may learn more
+            counts.totals = counted.view_totals()
         return counts
 
     def phrase(self, column: int) -> Phrase:

@@ -53,6 +53,14 @@ class Tally:
     def lengths(self) -> np.ndarray:
         return self.counts.sum(axis=1, dtype=np.float64)
 
+    def view_totals(self) -> np.ndarray:
+        """Pieces x views: how many words each has."""
+        views = self.vocabulary.words.view.astype(np.int32)
+        by_view = _matrix(
+            self.counts.data, views.take(self.counts.indices), self.counts.indptr, views.max(initial=0) + 1
+        )
+        return by_view.toarray()  # which adds up a row's values for one view
+
     def frequent(self, min_pieces: int, max_share: float, max_words: int | None) -> Vocabulary:
         """The words in at least `min_pieces` and at most `max_share` of the pieces; the commonest first."""
         pieces = np.bincount(self.counts.indices, minlength=len(self.vocabulary))

@@ -21,14 +21,16 @@ class Counts(sparse.csr_array):
     """Word counts that tell a `TfIdf` later in a pipeline how their tokeniser wants them weighed."""
 
     views: np.ndarray | None = None  # of each column
+    totals: np.ndarray | None = None  # pieces x views: their words, in the vocabulary or not
     weighting: "TfIdf | None" = None
 
     def __getitem__(self, key: Any) -> Any:
         chosen = super().__getitem__(key)
-        columns = key[-1] if isinstance(key, tuple) else ...
+        rows, columns = (key[0], key[-1]) if isinstance(key, tuple) else (key, ...)
         keeps_columns = columns is ... or (isinstance(columns, slice) and columns == slice(None))
         if isinstance(chosen, Counts) and keeps_columns:
             chosen.views, chosen.weighting = self.views, self.weighting
+            chosen.totals = None if self.totals is None else self.totals[rows]
         return chosen
 
 
@@ -46,7 +48,8 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
     """Sublinear tf-idf in which each view has its own L2 norm, and a row with all views has norm 1.
 
     A count c becomes 1 + ln c, or stays as it is below 1. On a tokeniser's own output, the views and the
-    settings left at None are the tokeniser's.
+    settings left at None are the tokeniser's. With square roots and no idf, the norms there also count the
+    words outside the vocabulary, so that a piece's weights depend on that piece alone.
 
     Parameters
     ----------
@@ -65,6 +68,8 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
         The view of each word.
     view_weights_ : ndarray of shape (n_views,)
     square_root_ : bool
+    by_piece_alone_ : bool
+        Whether the norms count every word.
 
     Examples
     --------
@@ -76,6 +81,7 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
     views_: np.ndarray
     view_weights_: np.ndarray
     square_root_: bool = False
+    by_piece_alone_: bool = False
 
     def __init__(
         self,
@@ -101,7 +107,10 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
         if self.views_.shape != (words,) or self.views_.max() >= len(self.view_weights_):
             raise MuseletsError("TfIdf needs one view for each column, and one weight for each view")
         self.square_root_ = bool(advised.square_root if self.square_root is None else self.square_root)
-        if (advised.use_idf if self.use_idf is None else self.use_idf) in (None, True):
+        use_idf = (advised.use_idf if self.use_idf is None else self.use_idf) in (None, True)
+        has_totals = getattr(X, "totals", None) is not None and np.array_equal(self.views_, X.views)
+        self.by_piece_alone_ = self.square_root_ and not use_idf and has_totals
+        if use_idf:
             frequency = np.bincount(counts.indices, minlength=words)
             self.idf_ = (np.log((1 + pieces) / (1 + frequency)) + 1).astype(np.float32)
         else:
@@ -115,9 +124,13 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
             weights = np.sqrt(counts.data)
         else:
             weights = np.log(np.maximum(counts.data, 1)) + np.minimum(counts.data, 1)
-        weights *= self.idf_[counts.indices]
-        cell = np.repeat(np.arange(pieces) * views, np.diff(counts.indptr)) + self.views_[counts.indices]
-        squares = np.bincount(cell, weights**2, pieces * views).reshape(pieces, views)
+        cell = cells(counts, self.views_, views)
+        if self.by_piece_alone_ and (totals := getattr(X, "totals", None)) is not None:
+            squares = np.zeros((pieces, views))
+            squares[:, : totals.shape[1]] = totals[:, :views]
+        else:
+            weights *= self.idf_[counts.indices]
+            squares = np.bincount(cell, weights**2, pieces * views).reshape(pieces, views)
         scales = np.sqrt(shares / shares.sum() / np.where(squares > 0, squares, 1)).astype(np.float32).ravel()
         return sparse.csr_array((weights * scales[cell], counts.indices, counts.indptr), shape=counts.shape)
 
@@ -134,11 +147,16 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
         return tags
 
 
+def cells(counts: sparse.csr_array, views: np.ndarray, width: int) -> np.ndarray:
+    """Each stored value's place in a flat table of pieces x `width` views."""
+    cell = np.repeat(np.arange(counts.shape[0]) * width, np.diff(counts.indptr))
+    cell += views.take(counts.indices)
+    return cell
+
+
 def balanced(counts: sparse.csr_array, views: np.ndarray, shares: np.ndarray) -> sparse.csr_array:
     """Square roots of counts, scaled so that each view has its share of a length that all pieces have."""
-    roots, pieces = np.sqrt(counts.data), counts.shape[0]
-    view = views[counts.indices]
-    cell = np.repeat(np.arange(pieces) * len(shares), np.diff(counts.indptr)) + view
+    roots, view, cell = np.sqrt(counts.data), views[counts.indices], cells(counts, views, len(shares))
     weights = roots * (_BALANCED_LENGTH * shares / shares.sum())[view] / np.bincount(cell, roots)[cell]
     return sparse.csr_array((weights.astype(np.float32), counts.indices, counts.indptr), shape=counts.shape)
 

@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import LinearSVC
 
-from muselets.classifiers import least_squares, linear
+from muselets.classifiers import least_squares, linear, submatrix
 from muselets.classifiers.base import sampled_shares
 from muselets.classifiers.linear import PDA, SVM, Ridge
 from tests.classifiers.examples import proportions, weights
@@ -30,7 +30,7 @@ R_FITS = [
 def problem(request, monkeypatch):
     """Features, unbalanced labels, and the table that the solver should in effect see."""
     if request.param == "no gram":
-        monkeypatch.setattr(least_squares, "MAX_GRAM_ROWS", 0)
+        monkeypatch.setattr(submatrix, "MAX_GRAM_ROWS", 0)
     features, labels = (proportions if request.param == "dense" else weights)(100, 4, lean=2.0)
     seen = StandardScaler().fit_transform(features) if request.param == "dense" else features.toarray()
     return features, np.minimum(labels, 2), seen.astype(float)
@@ -58,7 +58,7 @@ def test_left_out_outputs_are_those_of_fitting_again():
     table, targets, row_weights = rng.normal(size=(30, 40)), rng.normal(size=(30, 3)), rng.uniform(0.2, 3, 30)
     groups = rng.integers(12, size=30)
     tensors = map(torch.tensor, (table @ table.T, row_weights[:, None], targets))
-    outputs = least_squares.left_out_outputs(*tensors, groups, 2.0)
+    outputs = least_squares.KernelRidge(*tensors, 2.0).left_out(groups)
     for out in groups == np.unique(groups)[:, None]:
         peer = linear_model.Ridge(alpha=2.0).fit(table[~out], targets[~out], row_weights[~out])
         np.testing.assert_allclose(outputs[out], peer.predict(table[out]), atol=1e-9)
@@ -67,7 +67,7 @@ def test_left_out_outputs_are_those_of_fitting_again():
 @pytest.mark.parametrize(("tuning_rows", "gram_rows"), [(1000, 4000), (100, 4000), (100, 0)])
 def test_calibration_gives_a_small_class_its_due(monkeypatch, tuning_rows, gram_rows):
     monkeypatch.setattr(linear, "_TUNING_ROWS", tuning_rows)
-    monkeypatch.setattr(least_squares, "MAX_GRAM_ROWS", gram_rows)
+    monkeypatch.setattr(submatrix, "MAX_GRAM_ROWS", gram_rows)
     rng = np.random.default_rng(0)
     labels = (np.arange(800) % 7 == 0).astype(int)
     rates = 0.05 + 0.1 * labels[:, None] * (np.arange(3000) < 100)

@@ -84,13 +84,16 @@ def interrupt(study, snapshot, monkeypatch):
 
 
 def assert_resumes(study, snapshot, monkeypatch):
-    whole, sizes, fit_encode = study(None), [], Encoder.fit_encode
+    whole, sizes, fit_words = study(None), [], Encoder.fit_words
     interrupt(study, snapshot, monkeypatch)
     monkeypatch.setattr(
-        Encoder, "fit_encode", lambda self, X, *rest: sizes.append(len(X)) or fit_encode(self, X, *rest)
+        Encoder, "fit_words", lambda self, X, *rest: sizes.append(len(X)) or fit_words(self, X, *rest)
     )
     resumed = study(Hooks(snapshot=snapshot))
-    assert sizes == [12, 8]  # all pieces, and the last fold
+    assert [size for size in sizes if size != 11] == [
+        12,
+        8,
+    ]  # all pieces and the last fold; 11 is for perplexity
     assert resumed.metrics() == whole.metrics()
     np.testing.assert_equal(*({n: list(t) for n, t in each.tables().items()} for each in (resumed, whole)))
     return resumed, whole

@@ -83,9 +83,9 @@ def test_changing_test_pieces_changes_nothing_fitted(styles, words, topics):
     splits, pieces = folds.splits[:2], list(styles.pieces)
 
     def fitted():
-        batch = fit_folds(
-            model, replace(model.new_encoder().prepare(pieces), labels=np.array(styles.labels)), folds, splits
-        )
+        encoder = model.new_encoder()
+        whole = encoder.fit_words(replace(encoder.prepare(pieces), labels=np.array(styles.labels)))
+        batch = fit_folds(model, whole, folds, splits)
         return [flat(_stored([fold.train.encoder, fold.classifiers])) for fold in batch]
 
     def flat(value):
