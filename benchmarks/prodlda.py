@@ -27,8 +27,8 @@ from torch import nn
 from muselets import PitchClassWords, ProdLDA
 from muselets.corpus import load_corpus
 from muselets.evaluation.topic_metrics import diversity, npmi
-from muselets.topics.prodlda import split_rows
-from muselets.topics.prodlda.module import logistic_normal_prior, steps_per_epoch
+from muselets.topics.prodlda import split_rows, steps_per_epoch
+from muselets.topics.prodlda.module import logistic_normal_prior
 
 
 class DenseProdLDA(nn.Module):

@@ -14,7 +14,7 @@ from muselets.errors import MuseletsError
 from muselets.files import atomic
 
 # The entries that say of which fit, and of which cross-validation, the file is.
-FIT = "muselets snapshot 2"
+FIT = "muselets snapshot 3"
 FOLDS = "muselets folds 1"
 
 

@@ -17,8 +17,8 @@ from torch.nn import functional
 from muselets import MuseletsError, ProdLDA
 from muselets.evaluation.topic_metrics import matched_overlaps
 from muselets.topics.base import split_halves
-from muselets.topics.prodlda import split_rows
-from muselets.topics.prodlda.module import ProdLDAModule, deal, logistic_normal_prior
+from muselets.topics.prodlda import deal, split_rows
+from muselets.topics.prodlda.module import ProdLDAModule, logistic_normal_prior
 from muselets.topics.prodlda.networks import Batch
 from muselets.training import trainer
 from muselets.training.monitor import Monitor
@@ -46,10 +46,15 @@ def seeded():
 
 
 def module_of(decoder, dropout=0.0):
-    settings = ProdLDA(K, alpha=0.5, decoder=decoder, hidden=8, dropout=dropout).get_params()
-    module = ProdLDAModule(TOPICS + 0.01, TOPICS.sum(0), settings)
+    model = ProdLDA(K, alpha=0.5, decoder=decoder, hidden=8, dropout=dropout)
+    task = model._task(COUNTS, None, None)._replace(start=TOPICS + 0.01, word_counts=TOPICS.sum(0))
+    module = ProdLDAModule([task], model.get_params())
     module.generator = seeded()
     return module
+
+
+def batch_of(counts):
+    return Batch.of([counts], (160, 128))
 
 
 def same_model(first, second):
@@ -72,21 +77,21 @@ def test_prior_is_the_laplace_approximation():
 def test_loss_and_gradients_equal_the_dense_formula(decoder):
     module, counts = module_of(decoder), COUNTS[:12] * np.float32(0.7)
     x, generator = torch.from_numpy(counts.toarray()), seeded()
-    torch.empty(12, 8).uniform_(generator=generator)  # dropout's draw comes first
-    noise = torch.randn(12, K, generator=generator)
+    torch.empty(160, 8).uniform_(generator=generator)  # dropout's draw comes first
+    noise = torch.randn(160, K, generator=generator)[:12]
 
     def batch_norm(values):
         return (values - values.mean(0)) / (values.var(0, correction=0) + 1e-5).sqrt()
 
     encoder = module.encoder
     layer = functional.softplus(
-        5 * (x / x.sum(1, keepdim=True)).sqrt() @ encoder.embedding + encoder.embedding_bias
+        5 * (x / x.sum(1, keepdim=True)).sqrt() @ encoder.embedding[0, :WORDS] + encoder.embedding_bias[0]
     )
-    layer = functional.softplus(encoder.hidden(layer))
-    mean, log_variance = (batch_norm(encoder.heads(layer)) + encoder.shift).chunk(2, dim=1)
-    theta, weight = (mean + noise * (log_variance / 2).exp()).softmax(1), module.decoder.weight
+    layer = functional.softplus(layer @ encoder.hidden[0] + encoder.hidden_bias[0])
+    mean, log_variance = (batch_norm(layer @ encoder.heads[0]) + encoder.shift[0]).chunk(2, dim=1)
+    theta, weight = (mean + noise * (log_variance / 2).exp()).softmax(1), module.decoder.weight[0, :, :WORDS]
     if decoder == "product":
-        words = (batch_norm(theta @ weight) + module.decoder.shift).softmax(1)
+        words = (batch_norm(theta @ weight) + module.decoder.shift[0, :, :WORDS]).softmax(1)
     else:
         words = theta @ weight.softmax(1)
     prior_mean, prior_variance = logistic_normal_prior(torch.full((K,), 0.5))
@@ -94,7 +99,7 @@ def test_loss_and_gradients_equal_the_dense_formula(decoder):
     divergence = (spread - 1 + prior_variance.log() - log_variance).sum(1) / 2
     wanted = (divergence - (x * words.log()).sum(1)).mean()
 
-    loss, parameters = module.loss(Batch.of(counts)), list(module.parameters())
+    loss, parameters = module.loss(batch_of(counts)), list(module.parameters())
     assert loss.item() == pytest.approx(wanted.item(), rel=1e-4)
     for ours, dense in zip(*(torch.autograd.grad(each, parameters) for each in (loss, wanted)), strict=True):
         np.testing.assert_allclose(ours, dense, atol=2e-3 * max(1, dense.abs().max()))
@@ -114,13 +119,12 @@ def test_folded_encoder_gives_the_trained_ones_mean():
     encoder, counts = module_of("product").encoder, COUNTS[:100]
     with torch.no_grad():
         for _ in range(150):  # until the running statistics are this batch's
-            mean, _ = encoder(Batch.of(counts), seeded())
+            mean, _ = encoder(batch_of(counts), seeded())
         model = ProdLDA(k=K)
-        model.weights_, model.biases_ = (
-            [each.numpy(force=True) for each in part] for part in encoder.folded()
-        )
+        weights, biases = ([each[0].numpy(force=True) for each in part] for part in encoder.folded())
+        model.weights_, model.biases_ = [weights[0][:WORDS], *weights[1:]], [each[0] for each in biases]
     model.components_, model.seen_words_ = TOPICS, np.ones(WORDS, bool)
-    np.testing.assert_allclose(model.transform(counts), mean.softmax(1), atol=0.01)
+    np.testing.assert_allclose(model.transform(counts), mean[0, :100].softmax(1), atol=0.01)
 
 
 def test_recovers_planted_topics_without_collapse(model):
@@ -173,6 +177,23 @@ def test_repeats_exactly_in_threads_and_leaves_global_state_alone():
     assert global_state() == before
 
 
+@pytest.mark.parametrize(
+    "settings", [{"k": 3, "hidden": 9}, {"decoder": "mixture"}, {"supervised": True, "k": 5}]
+)
+def test_a_fit_in_a_stack_is_exactly_the_fit_alone(settings, monkeypatch):
+    monkeypatch.setattr("muselets.topics.prodlda.available_cores", lambda: 1)
+    model, labels = (
+        quick(max_rounds=6, patience=1, learning_rate=0.05, **settings),
+        planted()[1].argmax(axis=1),
+    )
+    cuts = [(slice(120), 60), (slice(20, 150), 55), (slice(50, 150), 60), (slice(40), 60)]
+    sets = [(COUNTS[rows, :words], labels[rows], None) for rows, words in cuts]
+    together, alone = list(model.fit_each(sets)), [copy.copy(model).fit(*each) for each in sets]
+    assert all(map(same_model, together, alone))
+    assert [each.n_rounds_ for each in together] == [each.n_rounds_ for each in alone]
+    assert model.supervised or len({each.n_rounds_ for each in together[:3]}) > 1  # some left early
+
+
 def test_resumes_to_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "SECONDS_APART", 0)
     monkeypatch.setattr(trainer, "TRAINING_PER_SAVE", 0)
@@ -202,9 +223,9 @@ def test_two_processes_do_as_well_as_one(tmp_path):
 @pytest.mark.parametrize("pieces", [2, 3, 5, 128, 129, 150])
 def test_batches_hold_every_piece_once_and_never_one_alone(pieces):
     for size in (2, 128):
-        batches = deal(COUNTS[:pieces], size, torch.device("cpu"))
-        assert min(len(batch.lengths) for batch in batches) >= 2
-        assert sum(batch.counts.sum() for batch in batches) == 60 * pieces
+        batches = deal(np.arange(pieces), size)
+        assert 2 <= min(map(len, batches)) <= max(map(len, batches)) <= max(size, 3)
+        assert np.concatenate(batches).tolist() == list(range(pieces))
 
 
 def test_a_tenth_is_held_out_where_it_can_be_spared():
@@ -214,7 +235,7 @@ def test_a_tenth_is_held_out_where_it_can_be_spared():
     assert np.isfinite(quick().fit(COUNTS[:K] * 0.3).perplexity(HELDOUT))
 
 
-@pytest.mark.filterwarnings("error::UserWarning:pyro")
+@pytest.mark.filterwarnings("error:Encountered NaN")
 def test_divergence_is_one_clear_error():
     spoil = LambdaCallback(on_train_start=lambda _, module: module.encoder.shift.data.fill_(torch.nan))
     with pytest.raises(MuseletsError, match=r"^ProdLDA's training diverged"):
@@ -273,8 +294,8 @@ assert not {"torch", "pyro", "pytorch_lightning"} & set(sys.modules)
 def test_the_networks_stay_on_their_device(decoder):
     # Meta tensors have no values, so reading one on the host or mixing in a CPU tensor fails.
     module = module_of(decoder, dropout=0.2).to("meta")
-    batch = Batch.of(COUNTS).to("meta")
-    module.decoder(sum(module.encoder(batch)).softmax(1), batch).sum().backward()
+    batch = batch_of(COUNTS).to("meta")
+    module.decoder(sum(module.encoder(batch)).softmax(2), batch).sum().backward()
     assert all(parameter.grad.is_meta for parameter in module.parameters())
 
 
@@ -282,16 +303,30 @@ def test_the_networks_stay_on_their_device(decoder):
 def test_cuda_gives_the_cpus_gradients(decoder, gpu):
     gradients, start = [], module_of(decoder)
     for device in ("cpu", "cuda"):
-        module, batch = copy.deepcopy(start).to(device), Batch.of(COUNTS).to(device)
+        module, batch = copy.deepcopy(start).to(device), batch_of(COUNTS).to(device)
         mean, _ = module.encoder(batch, None)  # the devices draw different noise
-        module.decoder(mean.softmax(1), batch).mean().backward()
+        module.decoder(mean.softmax(2), batch).mean().backward()
         gradients.append(torch.cat([each.grad.flatten().cpu() for each in module.parameters()]))
     np.testing.assert_allclose(*gradients, atol=1e-3 * gradients[0].abs().max().item())
 
 
-@pytest.mark.parametrize("share", [0.5, 0])
-def test_cuda_fits_as_well_with_resident_or_streamed_batches(model, share, monkeypatch, gpu):
+@pytest.mark.parametrize(("decoder", "share"), [("product", 0.5), ("mixture", 0)])
+def test_cuda_fits_as_well_with_resident_or_streamed_batches(decoder, share, monkeypatch, gpu):
     monkeypatch.setattr("muselets.topics.prodlda.module._SHARE_OF_GPU", share)
-    on_gpu = ProdLDA(k=K, decoder=model.decoder, accelerator="gpu").fit(COUNTS)
+    on_cpu, on_gpu = (quick(decoder=decoder, accelerator=name).fit(COUNTS) for name in ("cpu", "gpu"))
     assert on_gpu.device_ == "cuda"
-    assert on_gpu.perplexity(HELDOUT) == pytest.approx(model.perplexity(HELDOUT), rel=0.05)
+    assert on_gpu.perplexity(HELDOUT) == pytest.approx(on_cpu.perplexity(HELDOUT), rel=0.05)
+
+
+def test_on_a_gpu_folds_share_their_steps_and_only_pyro_waits_for_one(gpu):
+    model, labels = quick(max_rounds=1, supervised=True, accelerator="gpu"), planted()[1].argmax(axis=1)
+    operations = []
+    for folds in (1, 4):
+        gpu.clear()
+        assert {each.device_ for each in model.fit_each([(COUNTS, labels, None)] * folds)} == {"cuda"}
+        operations.append(gpu.operations.total())
+        if folds == 1:  # of 25 steps; the ELBO reads its own value
+            assert (
+                len([line for line, count in gpu.transfers.items() if count >= 25 and "module" in line]) == 1
+            )
+    assert operations[1] < 1.05 * operations[0]

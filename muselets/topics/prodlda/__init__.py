@@ -1,21 +1,26 @@
 """ProdLDA: a topic model with neural inference. A fitted one needs no torch, Pyro or Lightning."""
 
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax, softmax
+from sklearn.base import clone
 
 from muselets.checks import check_choice, check_number, check_whole
-from muselets.cores import available_cores, torch_threads
+from muselets.cores import available_cores, map_on_cores, torch_threads
 from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.matrices import checked_counts
-from muselets.training.devices import choose_device, count_devices
+from muselets.training.devices import choose_device, count_devices, ignored_warnings
 from muselets.training.monitor import Monitor
 from muselets.training.splits import holdout
 
 from ..base import UNUSED_OPTIONS, Halves, TopicModel, split_halves
+
+if TYPE_CHECKING:
+    import torch
 
 MIN_GAIN = -math.log(1 - 2e-3)  # the fall in ln perplexity that counts as progress
 NO_LABEL = -1
@@ -27,6 +32,7 @@ _MOST_VALIDATION_PIECES = 500
 _FEWEST_VALIDATION_TOKENS = 20
 _WORDS_WORTH_THREADS = 5000
 _INPUT_NORM = 5
+_STACK_VALUES = {"cpu": 2**20, "cuda": 2**27}  # the most in one table of a step
 
 
 class ProdLDA(TopicModel):
@@ -84,6 +90,9 @@ class ProdLDA(TopicModel):
     array([0, 0, 0, 1])
     """
 
+    weights_: list[np.ndarray]
+    biases_: list[np.ndarray]
+    n_rounds_: int
     shortcut_: np.ndarray | None = None
 
     def __init__(
@@ -137,17 +146,27 @@ class ProdLDA(TopicModel):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, monitor: Monitor | None = None) -> Self:
         """Learn from counts, pieces x words. Validation takes whole `groups`. Only `supervised` reads `y`."""
-        counts, seen = self._training_counts(X)
-        labels = class_numbers(y, counts.shape[0]) if self.supervised else np.full(counts.shape[0], NO_LABEL)
-        train, validation = split_rows(counts, self.k, self.seed, groups)
-        scores = label_scores(counts, labels) if self.supervised else None
-        network = self._train(counts[train], labels[train], scores, counts[validation], monitor)
-        order = np.argsort(-counts.sum(axis=1) @ network.mixtures(counts), kind="stable")
-        self.weights_ = [*network.weights[:-1], network.weights[-1][:, order]]
-        self.biases_ = [*network.biases[:-1], network.biases[-1][order]]
-        self.shortcut_ = None if network.shortcut is None else network.shortcut[:, order]
-        self.components_, self.seen_words_ = network.topic_words[order], seen
+        self._train([self], [self._task(X, y, groups)], monitor)
         return self
+
+    def fit_each(self, training_sets: Sequence[tuple[Any, Any, Any]]) -> Iterator[Self]:
+        """A fitted copy for each `(X, y, groups)`. Those of one shape are trained as a stack."""
+        models, cores = [clone(self) for _ in training_sets], available_cores()
+        tasks = [model._task(*each) for model, each in zip(models, training_sets, strict=True)]
+        device, stacks = self._device(tasks[0]), []
+        for shape in {task.shape for task in tasks}:
+            alike = [number for number, task in enumerate(tasks) if task.shape == shape]
+            most = _STACK_VALUES[device.type] // (shape.words * max(shape.pieces, self.hidden))
+            if self.trainer or self.devices != 1 or self.num_nodes > 1:  # clipping, say, would tie the fits
+                most = 1
+            parts = max(-(-len(alike) // max(most, 1)), cores if device.type == "cpu" else 1)
+            stacks += np.array_split(alike, min(parts, len(alike)))
+
+        def train(stack: np.ndarray) -> None:
+            self._train([models[number] for number in stack], [tasks[number] for number in stack])
+
+        list(map_on_cores(train, stacks, max_threads=cores if device.type == "cpu" else 1))
+        return iter(models)
 
     def transform(self, X: Any) -> np.ndarray:
         """The softmax of each piece's posterior mean. A piece without known words gets equal shares."""
@@ -162,48 +181,89 @@ class ProdLDA(TopicModel):
     def _network(self) -> "FrozenNetwork":
         return FrozenNetwork(self.weights_, self.biases_, self.components_, self.decoder, self.shortcut_)
 
-    def _train(
-        self,
-        train: sparse.csr_array,
-        labels: np.ndarray,
-        scores: "LabelScores | None",
-        validation: sparse.csr_array,
-        monitor: Monitor | None,
-    ) -> "FrozenNetwork":
+    def _task(self, X: Any, y: Any, groups: Any) -> "Task":
+        from ..lda import LDA
+
+        counts, self.seen_words_ = self._training_counts(X)
+        labels = class_numbers(y, counts.shape[0]) if self.supervised else np.full(counts.shape[0], NO_LABEL)
+        rows, held = split_rows(counts, self.k, self.seed, groups)
+        if len(rows) < 2:
+            raise TooLittleDataError("ProdLDA needs at least 2 pieces with words")
+        train, scores = counts[rows], label_scores(counts, labels) if self.supervised else None
+        word_counts = train.sum(axis=0, dtype=np.float64)
+        validation = split_halves(counts[held], word_counts > 0, self.seed)
+        # From a random start, some topics merge and the rest take several times as many epochs.
+        lda = LDA(self.k, 0.1, 0.1, max_rounds=1, seed=self.seed, accelerator="cpu")
+        start = lda.fit(train[:_START_PIECES]).topic_words_
+        shape = Shape.of(train, self.batch_size, len(scores.offsets) if scores else 0)
+        return Task(counts, train, labels[rows], word_counts, validation, start, scores, shape)
+
+    def _device(self, task: "Task") -> "torch.device":
+        work_per_step = task.shape.words * (3 * self.batch_size * self.k + 10 * self.hidden)
+        return choose_device(self._trainer_options()["accelerator"], work_per_step * task.shape.steps)
+
+    def _train(self, models: list[Self], tasks: list["Task"], monitor: Monitor | None = None) -> None:
         from pytorch_lightning.callbacks import EarlyStopping
 
         from muselets.training.trainer import fit
 
-        from ..lda import LDA
-        from .module import ProdLDAData, ProdLDAModule, steps_per_epoch
+        from .module import ProdLDAData, ProdLDAModule
 
-        options, (pieces, words) = self._trainer_options(), train.shape
-        work_per_step = words * (3 * self.batch_size * self.k + 10 * self.hidden)
-        device = choose_device(
-            options["accelerator"], work_per_step * steps_per_epoch(pieces, self.batch_size)
-        )
+        options, device, is_alone = self._trainer_options(), self._device(tasks[0]), len(tasks) == 1
         needed = 2 * count_devices(options["devices"], options["num_nodes"], device) * options["num_nodes"]
-        if pieces < needed:
+        if len(tasks[0].labels) < needed:
             raise TooLittleDataError(
                 f"ProdLDA needs at least {needed} pieces with words, two for each process"
             )
-        # From a random start, some topics merge and the rest take several times as many epochs.
-        start = LDA(self.k, 0.1, 0.1, max_rounds=1, seed=self.seed, accelerator="cpu").fit(
-            train[:_START_PIECES]
-        )
-        word_counts = train.sum(axis=0, dtype=np.float64)
-        module = ProdLDAModule(start.topic_words_, word_counts, self._hyperparameters(), scores)
-        data = ProdLDAData(
-            train, split_halves(validation, word_counts > 0, self.seed), self.batch_size, labels
-        )
+        # A single fit stops by the stock callback, which a user's own may replace.
+        module = ProdLDAModule(tasks, self._hyperparameters(), math.inf if is_alone else self.patience)
         stop = EarlyStopping(
             "validation_loss", MIN_GAIN, self.patience, strict=False, check_on_train_epoch_end=False
         )
+        data, stops = ProdLDAData(tasks, self.batch_size), [stop] * is_alone
         defaults: dict[str, Any] = {"max_epochs": self.max_rounds, "use_distributed_sampler": False}
-        with torch_threads(available_cores() if words >= _WORDS_WORTH_THREADS else 1):
-            fit(module, data, device=device, options=options, callbacks=[stop], monitor=monitor, **defaults)
-        self.n_rounds_, self.device_ = module.current_epoch, device.type
-        return module.frozen(module.best)
+        defaults["reload_dataloaders_every_n_epochs"] = int(not is_alone)  # as the stack shrinks
+        threads = available_cores() if tasks[0].shape.words >= _WORDS_WORTH_THREADS else 1
+        with torch_threads(threads), ignored_warnings("Encountered NaN"):  # an error follows
+            fit(module, data, device=device, options=options, callbacks=stops, monitor=monitor, **defaults)
+        module.finish(range(len(module.numbers)), module.current_epoch)
+        for number, (model, task) in enumerate(zip(models, tasks, strict=True)):
+            network, model.n_rounds_ = module.finished[number]
+            order = np.argsort(-task.counts.sum(axis=1) @ network.mixtures(task.counts), kind="stable")
+            model.weights_ = [*network.weights[:-1], network.weights[-1][:, order]]
+            model.biases_ = [*network.biases[:-1], network.biases[-1][order]]
+            model.shortcut_ = None if network.shortcut is None else network.shortcut[:, order]
+            model.components_, model.device_ = network.topic_words[order], device.type
+
+
+class Shape(NamedTuple):
+    """What the tasks of a stack share. The padding depends on a task alone, as it changes how sums round."""
+
+    pieces: int  # in a batch
+    words: int
+    batches: int
+    steps: int
+    classes: int
+
+    @classmethod
+    def of(cls, train: sparse.csr_array, batch_size: int, classes: int) -> "Shape":
+        pieces, words = train.shape
+        batches, unit = deal(np.arange(pieces), batch_size), max(128, 2 ** (words.bit_length() - 5))
+        padded = -(-min(pieces, max(batch_size, 3)) // 32) * 32, -(-words // unit) * unit
+        return cls(*padded, len(batches), steps_per_epoch(pieces, batch_size), classes)
+
+
+class Task(NamedTuple):
+    """What one fit learns from."""
+
+    counts: sparse.csr_array  # all its pieces
+    train: sparse.csr_array
+    labels: np.ndarray  # of `train`
+    word_counts: np.ndarray
+    validation: Halves
+    start: np.ndarray  # topics, k x V
+    scores: "LabelScores | None"
+    shape: Shape
 
 
 class LabelScores(NamedTuple):
@@ -277,6 +337,16 @@ def label_scores(counts: sparse.csr_array, labels: np.ndarray) -> LabelScores:
     ridge = Ridge(_RIDGE_PENALTY * spread, solver="sparse_cg", tol=1e-3)
     ridge.fit(inputs, 2 * np.eye(len(sizes), dtype=np.float32)[labels], sizes.mean() / sizes[labels])
     return LabelScores(ridge.coef_.T, ridge.intercept_)
+
+
+def deal(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Near-equal batches, each with the two pieces that batch norm needs."""
+    return np.array_split(rows, min(-(-len(rows) // size), len(rows) // 2))
+
+
+def steps_per_epoch(pieces: int, pieces_per_step: int) -> int:
+    """One pass over the pieces, but enough steps to show progress, and few enough to notice its end."""
+    return int(np.clip(pieces // pieces_per_step, 25, 400))
 
 
 def row_blocks(rows: int, width: int) -> list[slice]:

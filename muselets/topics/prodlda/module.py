@@ -5,17 +5,18 @@ The weights are plain torch parameters, so nothing enters Pyro's global store.
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
-from pyro import distributions
+from pyro import distributions, poutine
 from pyro.infer import TraceMeanField_ELBO
 from pytorch_lightning import LightningDataModule, LightningModule
 from scipy import sparse
-from torch import Generator, Tensor
+from scipy.special import softmax
+from torch import Generator, Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader, Sampler
 from torchmetrics import MeanMetric
@@ -23,15 +24,13 @@ from torchmetrics import MeanMetric
 from muselets.errors import MuseletsError
 from muselets.matrices import checked_counts
 
-from ..base import Halves, digest, split_halves
-from . import MIN_GAIN, NO_LABEL, FrozenNetwork, LabelScores, row_blocks
+from ..base import digest, split_halves
+from . import MIN_GAIN, NO_LABEL, FrozenNetwork, Task, deal, steps_per_epoch
 from .networks import Batch, Encoder, LabelDecoder, LabelEncoder, MixtureDecoder, ProductDecoder
 
 _BETAS = (0.99, 0.99)  # of Adam: much momentum keeps the topics from collapsing into one
 _LABEL_WEIGHT = 0.1  # as a share of its piece's words, among which one label would otherwise be lost
-_LABEL_WEIGHT = 0.1  # as a share of its piece's words, among which one label would otherwise be lost
 _SHARE_OF_GPU = 0.5  # of its free memory, that batches may keep
-_DIVERGED = "ProdLDA's training diverged: lower model.learning_rate, or raise trainer.precision"
 _one_trace_at_a_time = threading.Lock()  # Pyro keeps its effect handlers on one stack for all threads
 
 
@@ -42,62 +41,63 @@ def logistic_normal_prior(alpha: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ProdLDAModule(LightningModule):
-    """Trains from the topics `start`, and keeps as `best` the last weights that lowered `validation_loss`."""
+    """Trains a stack of tasks of one shape. Each keeps the last weights that lowered its validation loss.
+
+    After `patience` validations without a gain, a task leaves the stack for `finished`.
+    """
 
     prior_mean: Tensor
     prior_scale: Tensor
+    best_loss: Tensor
+    waited: Tensor  # validations since the best
 
     def __init__(
-        self,
-        start: np.ndarray,
-        word_counts: np.ndarray,
-        hyperparameters: dict[str, Any],
-        label_scores: LabelScores | None = None,
+        self, tasks: Sequence[Task], hyperparameters: dict[str, Any], patience: float = math.inf
     ) -> None:
-        """A supervised model takes `label_scores`."""
         super().__init__()
         self.hparams.update(hyperparameters)
-        k, hidden, dropout, alpha = (hyperparameters[name] for name in ("k", "hidden", "dropout", "alpha"))
-        topics, counts = (torch.from_numpy(array).float() for array in (start, word_counts))
-        self.seen_words, self.is_product = word_counts > 0, hyperparameters["decoder"] == "product"
-        self.encoder = Encoder(
-            counts > 0, hidden, k, dropout, Generator().manual_seed(hyperparameters["seed"])
+        k, words, self.patience = self.hparams["k"], tasks[0].shape.words, patience
+        self.tasks, self.numbers = tasks, list(range(len(tasks)))  # those still in the stack
+        self.finished: dict[int, tuple[FrozenNetwork, int]] = {}  # with their epochs
+        starts, word_counts = [task.start for task in tasks], [task.word_counts for task in tasks]
+        settings = (self.hparams[name] for name in ("hidden", "k", "dropout", "seed"))
+        self.encoder = Encoder([each > 0 for each in word_counts], words, *settings)
+        is_product = self.hparams["decoder"] == "product"
+        self.decoder = (
+            ProductDecoder(starts, word_counts, words) if is_product else MixtureDecoder(starts, words)
         )
-        self.decoder = ProductDecoder(topics, counts) if self.is_product else MixtureDecoder(topics)
-        self.label_encoder = label_scores and LabelEncoder(label_scores, k)
-        self.label_decoder = label_scores and LabelDecoder(k, len(label_scores.offsets))
-        mean, variance = logistic_normal_prior(torch.full((k,), float(alpha)))
-        self.register_buffer("prior_mean", mean)
-        self.register_buffer("prior_scale", variance.sqrt())
-        self.elbo = TraceMeanField_ELBO()
-        self.train_loss, self.validation_loss = (MeanMetric(nan_strategy="disable") for _ in range(2))
-        self.best_loss = math.inf
+        scores = [task.scores for task in tasks if task.scores]
+        self.label_encoder = LabelEncoder(scores, words, k) if scores else None
+        self.label_decoder = LabelDecoder(len(tasks), k, tasks[0].shape.classes) if scores else None
+        mean, variance = logistic_normal_prior(torch.full((k,), float(self.hparams["alpha"])))
+        self.register_buffer("prior_mean", mean.repeat(len(tasks), 1, 1))
+        self.register_buffer("prior_scale", variance.sqrt().repeat(len(tasks), 1, 1))
+        self.register_buffer("best_loss", torch.full((len(tasks),), math.inf))
+        self.register_buffer("waited", torch.zeros(len(tasks), dtype=torch.long))
+        self.elbo, self.train_loss = TraceMeanField_ELBO(), MeanMetric(nan_strategy="disable")
         self.best: list[Tensor] = []
+        self.validated: list[Tensor] = []
         self.generator: Generator | None = None
 
-    def model(self, batch: Batch) -> None:
-        prior = distributions.Normal(self.prior_mean, self.prior_scale, validate_args=False)
-        with pyro.plate("pieces", len(batch.lengths), device=batch.lengths.device):
+    def model(self, batch: Batch, *_: Tensor) -> None:
+        prior = distributions.Normal(self.prior_mean, self.prior_scale)
+        with poutine.scale(scale=batch.weights[..., 0]), pyro.plate_stack("pieces", batch.lengths.shape):
             theta = pyro.sample("log_theta", prior.to_event(1)).softmax(-1)
             pyro.factor("words", self._log_likelihoods(theta, batch))  # a Multinomial needs dense counts
             if self.label_decoder is not None:
-                label = distributions.Categorical(logits=self.label_decoder(theta), validate_args=False)
-                weights = (_LABEL_WEIGHT * batch.lengths).clamp(min=1)
-                with pyro.poutine.scale(scale=weights), pyro.poutine.mask(mask=batch.labels != NO_LABEL):
-                    pyro.sample("label", label, obs=batch.labels.clamp(min=0))
+                label = distributions.Categorical(logits=self.label_decoder(theta))
+                weights = (_LABEL_WEIGHT * batch.lengths).clamp(min=1) * (batch.labels != NO_LABEL)
+                pyro.factor("label", weights * label.log_prob(batch.labels.clamp(min=0)))
 
-    def guide(self, batch: Batch) -> None:
-        with pyro.plate("pieces", len(batch.lengths), device=batch.lengths.device):
-            mean, scale = self._encode(batch)
+    def guide(self, batch: Batch, mean: Tensor, scale: Tensor) -> None:
+        with poutine.scale(scale=batch.weights[..., 0]), pyro.plate_stack("pieces", batch.lengths.shape):
             pyro.sample("log_theta", _SeededNormal(mean, scale, self.generator).to_event(1))
 
     def loss(self, batch: Batch) -> Tensor:
-        """Minus the evidence lower bound, per piece."""
-        try:
-            with _one_trace_at_a_time:
-                return self.elbo.differentiable_loss(self.model, self.guide, batch) / len(batch.lengths)
-        except ValueError as error:  # Pyro refuses a factor that is NaN
-            raise MuseletsError(_DIVERGED) from error
+        """Minus the evidence lower bound per piece, summed over the fits."""
+        posterior = self._encode(batch)  # before the lock, so that other threads need not wait for it
+        with _one_trace_at_a_time, pyro.validation_enabled(False):  # each check would wait for the device
+            return self.elbo.differentiable_loss(self.model, self.guide, batch, *posterior)
 
     def on_train_epoch_start(self) -> None:
         # Seeded afresh, so that a resumed fit draws what an unbroken one does.
@@ -115,82 +115,115 @@ class ProdLDAModule(LightningModule):
         return loss
 
     def validation_step(self, batch: tuple[Batch, Batch]) -> None:
-        """Document completion: minus the mean log-probability of a scored token."""
+        """Document completion: minus the log-probability of each fit's scored tokens, and their number."""
         observed, scored = batch
-        theta = (self._encode(observed)[0] * (observed.lengths > 0)[:, None]).softmax(-1)
-        tokens = scored.lengths.sum()
-        self.validation_loss.update(-self._log_likelihoods(theta, scored).sum() / tokens, tokens)
+        theta = (self._encode(observed)[0] * (observed.lengths > 0)[..., None]).softmax(-1)
+        self.validated.append(torch.stack([-self._log_likelihoods(theta, scored), scored.lengths]).sum(2))
 
     def on_validation_epoch_end(self) -> None:
-        loss = self.validation_loss.compute()
-        self.validation_loss.reset()
+        losses, self.validated = torch.div(*sum(self.validated)), []  # type: ignore[misc]
+        loss = losses.mean()
         self.log_dict({"validation_loss": loss, "validation_perplexity": loss.exp()}, sync_dist=True)
         if not loss.isfinite():
-            raise MuseletsError(_DIVERGED)
-        if not self.trainer.sanity_checking and loss < self.best_loss - MIN_GAIN:
-            self.best_loss, self.best = float(loss), self._tensors()
+            raise MuseletsError(
+                "ProdLDA's training diverged: lower model.learning_rate, or raise trainer.precision"
+            )
+        if not self.trainer.sanity_checking:
+            gains, tensors = losses < self.best_loss - MIN_GAIN, self._tensors()
+            pairs = zip(tensors, self.best or tensors, strict=True)
+            self.best = [new.where(gains[:, None, None], old.to(new.device)) for new, old in pairs]
+            self.best_loss, self.waited = losses.where(gains, self.best_loss), (self.waited + 1) * ~gains
+
+    def on_train_epoch_end(self) -> None:
+        if not (is_done := (self.waited >= self.patience).cpu().numpy()).any():
+            return
+        self.finish(np.flatnonzero(is_done), self.current_epoch + 1)
+        self.numbers = [number for number in self.numbers if number not in self.finished]
+        self.trainer.should_stop = not self.numbers
+        self.trainer.datamodule.tasks = [self.tasks[number] for number in self.numbers]  # type: ignore[attr-defined]
+        self._keep(torch.as_tensor(np.flatnonzero(~is_done), device=self.device))
+
+    def finish(self, places: Iterable[int], epochs: int) -> None:
+        tensors = self.best or self._tensors()
+        self.finished |= {self.numbers[place]: (self._frozen(tensors, place), epochs) for place in places}
+
+    def _keep(self, places: Tensor) -> None:
+        """Cut the stack down to these fits: its weights, their state in the optimiser, and its buffers."""
+        [optimiser], self.best = self.trainer.optimizers, [tensor[places] for tensor in self.best]
+        for owner in self.modules():
+            for name, buffer in owner.named_buffers(recurse=False):
+                setattr(owner, name, buffer[places])
+            for name, old in owner.named_parameters(recurse=False):
+                setattr(owner, name, new := nn.Parameter(old[places]))
+                state = optimiser.state.pop(old).items()
+                optimiser.state[new] = {key: each[places] if each.dim() else each for key, each in state}
+                for group in optimiser.param_groups:
+                    group["params"] = [new if each is old else each for each in group["params"]]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under mixed precision Lightning cannot clip the gradients of a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
-        return torch.optim.Adam(self.parameters(), self.hparams["learning_rate"], _BETAS, fused=fused)
+        # The fused one also rounds a tensor's last few numbers in its own way. Padding words avoids that.
+        by_word = {self.encoder.embedding, self.decoder.weight}
+        groups = [
+            {"params": [each for each in self.parameters() if each in by_word], "fused": fused},
+            {"params": [each for each in self.parameters() if each not in by_word], "foreach": True},
+        ]
+        return torch.optim.Adam(groups, self.hparams["learning_rate"], _BETAS)
 
-    def get_extra_state(self) -> list[Any]:
-        return [self.best_loss, self.best]
+    def get_extra_state(self) -> list[Tensor]:
+        return self.best
 
-    def set_extra_state(self, state: list[Any]) -> None:
-        self.best_loss, self.best = state
-
-    def frozen(self, tensors: list[Tensor] | None = None) -> FrozenNetwork:
-        """The network with those weights, or else with the current ones."""
-        arrays = [tensor.numpy() for tensor in tensors or self._tensors()]
-        return FrozenNetwork(arrays[:3], arrays[3:6], arrays[6], self.hparams["decoder"], *arrays[7:])
+    def set_extra_state(self, best: list[Tensor]) -> None:
+        self.best = best
 
     def heldout_perplexity(self, X: Any) -> float:
-        return self.frozen().perplexity(split_halves(checked_counts(X), self.seen_words))
+        halves = split_halves(checked_counts(X), self.tasks[0].word_counts > 0)
+        return self._frozen(self._tensors(), 0).perplexity(halves)
+
+    def _frozen(self, tensors: list[Tensor], place: int) -> FrozenNetwork:
+        words = len(self.tasks[self.numbers[place]].word_counts)
+        logits, first, *arrays = (
+            each[place].detach().to("cpu", torch.float32, copy=True).numpy() for each in tensors
+        )
+        topics = softmax(logits[:, :words].astype(np.float64), axis=1).clip(min=1e-300)
+        weights, biases = [first[:words], *arrays[:2]], [bias[0] for bias in arrays[2:5]]
+        shortcut = arrays[5][:words] if self.label_encoder else None
+        return FrozenNetwork(weights, biases, topics, self.hparams["decoder"], shortcut)
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         mean, scale = self.encoder(batch, self.generator)
         if self.label_encoder is not None:
             labelled = self.label_encoder(batch)
-            families = labelled, mean[:, labelled.shape[1] :]
-            mean = torch.cat([each.log_softmax(1) + math.log(each.shape[1]) for each in families], 1)
+            families = labelled, mean[..., labelled.shape[2] :]
+            mean = torch.cat([each.log_softmax(2) + math.log(each.shape[2]) for each in families], 2)
         return mean, scale
 
     def _log_likelihoods(self, theta: Tensor, batch: Batch) -> Tensor:
-        with torch.autocast(
-            theta.device.type, enabled=False
-        ):  # rare words' probabilities need full precision
+        with torch.autocast(theta.device.type, enabled=False):  # rare words need full precision
             return self.decoder(theta.to(self.decoder.weight.dtype), batch)
 
     @torch.no_grad()
     def _tensors(self) -> list[Tensor]:
+        """The topics' logits, the encoder's weights and biases, and any shortcut."""
         weights, biases = self.encoder.folded()
         shortcut = []
         if self.label_encoder is not None:
             weight, bias = self.label_encoder.folded()
-            weights[-1][:, : len(bias)], biases[-1][: len(bias)] = 0, bias
-            shortcut = [pad(weight, (0, len(biases[-1]) - len(bias)))]
-        layers = [
-            tensor.to("cpu", torch.float32, copy=True).contiguous()
-            for tensor in (*weights, *biases, *shortcut)
-        ]
-        return [
-            *layers[:6],
-            self.decoder.word_logits().double().softmax(1).clamp(min=1e-300).cpu(),
-            *layers[6:],
-        ]
+            weights[-1][..., : bias.shape[2]], biases[-1][..., : bias.shape[2]] = 0, bias
+            shortcut = [pad(weight, (0, self.hparams["k"] - bias.shape[2]))]
+        return [self.decoder.word_logits(), *weights, *biases, *shortcut]
 
 
 class _SeededNormal(distributions.Normal):
-    """Draws from the fit's own generator, so that fits on threads repeat exactly."""
+    """Draws from a generator of its own, so that threads repeat exactly. Each fit gets the same noise."""
 
     def __init__(self, mean: Tensor, scale: Tensor, generator: Generator | None) -> None:
         super().__init__(mean, scale, validate_args=False)
         self.generator = generator
 
     def rsample(self, sample_shape: object = ()) -> Tensor:
-        return self.loc + self.scale * torch.empty_like(self.loc).normal_(generator=self.generator)
+        return self.loc + self.scale * torch.empty_like(self.loc[0]).normal_(generator=self.generator)
 
     def expand(self, batch_shape: torch.Size) -> "_SeededNormal":
         return self  # the encoder gave it the plate's shape
@@ -199,28 +232,42 @@ class _SeededNormal(distributions.Normal):
 class ProdLDAData(LightningDataModule):
     """Sparse batches of shuffled pieces, built once. Each process trains on a shard, and validates on all."""
 
-    def __init__(
-        self, train: sparse.csr_array, validation: Halves, batch_size: int, labels: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, tasks: Sequence[Task], batch_size: int) -> None:
         super().__init__()
-        self.labels = np.full(train.shape[0], NO_LABEL) if labels is None else labels
-        self.train, self.validation, self.batch_size = train, validation, batch_size
+        self.tasks, self.batch_size, self.shape = tasks, batch_size, tasks[0].shape[:2]
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer
         rank, processes = self.trainer.global_rank, self.trainer.world_size
-        shard, device = slice(rank, None, processes), self.trainer.strategy.root_device
-        batches = deal(self.train[shard], self.batch_size, device, self.labels[shard])
-        steps = steps_per_epoch(self.train.shape[0], self.batch_size * processes)
-        return _loader(batches, _CyclicSampler(len(batches), steps))
+        cuts = (deal(np.arange(rank, len(task.labels), processes), self.batch_size) for task in self.tasks)
+        batches = []
+        for cut in zip(*cuts, strict=True):
+            chosen = list(zip(self.tasks, cut, strict=True))
+            labels = [task.labels[rows] for task, rows in chosen]
+            batches.append(Batch.of([task.train[rows] for task, rows in chosen], self.shape, labels))
+        steps = steps_per_epoch(len(self.tasks[0].labels), self.batch_size * processes)
+        return _loader(self._placed(batches), _CyclicSampler(len(batches), steps))
 
     def val_dataloader(self) -> DataLoader:
-        observed, scored = self.validation.observed, self.validation.scored
-        blocks = [rows for rows in row_blocks(*scored.shape) if scored[rows].nnz]
-        return _loader([(Batch.of(observed[rows]), Batch.of(scored[rows])) for rows in blocks])
+        size, halves = self.shape[0], [task.validation for task in self.tasks]
+        starts = range(0, max(each.scored.shape[0] for each in halves), size)
+        sides = (
+            self._placed([Batch.of([each[at : at + size] for each in side], self.shape) for at in starts])
+            for side in ([each.observed for each in halves], [each.scored for each in halves])
+        )
+        return _loader(list(zip(*sides, strict=True)))
 
     def digest(self) -> str:
-        return digest(self.train, self.validation.scored, sparse.csr_array(self.labels[None] - NO_LABEL))
+        task = self.tasks[0]
+        return digest(task.train, task.validation.scored, sparse.csr_array(task.labels[None] - NO_LABEL))
+
+    def _placed(self, batches: list[Batch]) -> list[Batch]:
+        """On the device if they fit, or else pinned for streaming."""
+        assert self.trainer
+        device, needed = self.trainer.strategy.root_device, sum(t.nbytes for batch in batches for t in batch)
+        if device.type == "cuda" and needed > _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
+            return [Batch(*(part.pin_memory() for part in batch)) for batch in batches]
+        return [batch.to(device) for batch in batches]
 
 
 class _CyclicSampler(Sampler[int]):
@@ -242,24 +289,3 @@ class _CyclicSampler(Sampler[int]):
 
 def _loader(batches: Any, sampler: Sampler[int] | None = None) -> DataLoader:
     return DataLoader(batches, None, sampler=sampler, collate_fn=lambda batch: batch, generator=Generator())
-
-
-def steps_per_epoch(pieces: int, pieces_per_step: int) -> int:
-    """One pass over the pieces, but enough steps to show progress, and few enough to notice its end."""
-    return int(np.clip(pieces // pieces_per_step, 25, 400))
-
-
-def deal(
-    counts: sparse.csr_array, size: int, device: torch.device, labels: np.ndarray | None = None
-) -> list[Batch]:
-    """Cut pieces into near-equal batches: on the device if they fit, else pinned for streaming."""
-    pieces = counts.shape[0]
-    number = min(-(-pieces // size), pieces // 2)  # batch norm needs two pieces
-    batches = [
-        Batch.of(counts[rows], None if labels is None else labels[rows])
-        for rows in np.array_split(np.arange(pieces), number)
-    ]
-    needed = sum(part.nbytes for batch in batches for part in batch)
-    if device.type == "cuda" and needed > _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
-        return [Batch(*(part.pin_memory() for part in batch)) for batch in batches]
-    return [batch.to(device) for batch in batches]

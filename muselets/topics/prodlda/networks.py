@@ -1,5 +1,10 @@
-"""ProdLDA's encoder and decoders, on sparse batches. They never draw from torch's global generator."""
+"""ProdLDA's encoder and decoders, on sparse batches. They never draw from torch's global generator.
 
+A fold is too small to pay for steps of its own, so each network is a stack: every tensor's first dimension
+is the fit. Fits share no weights, and each gives exactly what it would alone.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Generator, Tensor, nn
 from torch.autograd import Function
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import embedding_bag, pad, softplus
 
 from . import NO_LABEL, LabelScores, encoder_input
 
@@ -17,12 +22,32 @@ _INPUT_SCALE = 0.03  # the standard deviation of the first layer's initial weigh
 _START_SCALE = 0.1  # batch norm undoes W's scale, so this only sets how fast the topics can leave their start
 _SCORE_SCALE = 5  # turns ridge's scores, which aim at -1 and 1, into logits
 _SMALLEST_PROBABILITY = 1e-30
+_PADDING_LOGIT = -1e4
+
+
+def stacked(arrays: Iterable[Any], length: int, fill: float = 0) -> Tensor:
+    """One float32 tensor, in which each array is padded to `length` rows."""
+    tensors = [torch.as_tensor(each, dtype=torch.float32) for each in arrays]
+    return torch.stack(
+        [torch.cat([each, each.new_full((length - len(each), *each.shape[1:]), fill)]) for each in tensors]
+    )
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Of two stacks. BLAS rounds by alignment, which with an odd size would differ from fit to fit."""
+    rows, inner, columns = (size % 2 for size in (*left.shape[1:], right.shape[2]))
+    if rows or inner or columns:
+        padded = pad(left, (0, inner, 0, rows)) @ pad(right, (0, columns, 0, inner))
+        return padded[:, : left.shape[1], : right.shape[2]].contiguous()
+    return left @ right
 
 
 class Batch(NamedTuple):
-    """The entries of some pieces' counts, in order of words, and again in order of pieces."""
+    """Some pieces for each fit, as a block-diagonal matrix: in order of words, and in order of pieces."""
 
-    lengths: Tensor  # each piece's tokens
+    lengths: Tensor  # fits x pieces: the tokens of each, which are 0 for padding
+    weights: Tensor  # fits x pieces x 1, of a mean over each fit's pieces
+    labels: Tensor  # fits x pieces: class numbers, or NO_LABEL
     pieces: Tensor
     words: Tensor
     counts: Tensor
@@ -30,62 +55,86 @@ class Batch(NamedTuple):
     starts: Tensor  # each piece's first entry in the two below
     words_by_piece: Tensor
     inputs_by_piece: Tensor
-    labels: Tensor  # each piece's class number, or NO_LABEL
 
     @classmethod
-    def of(cls, counts: sparse.csr_array, labels: np.ndarray | None = None) -> "Batch":
-        labels = np.full(counts.shape[0], NO_LABEL) if labels is None else labels
-        counts = counts.astype(np.float32, copy=False)
+    def of(
+        cls, blocks: Sequence[sparse.csr_array], shape: tuple[int, int], labels: Sequence[np.ndarray] = ()
+    ) -> "Batch":
+        """Each block is padded to `shape`."""
+        blocks = [block.astype(np.float32) for block in blocks]
+        for block in blocks:
+            block.resize(shape)
+        counts = sparse.block_diag(blocks, format="csr")
         words, inputs = counts.indices.astype(np.int32), encoder_input(counts)
         pieces = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
         order = np.argsort(words, kind="stable")
         by_word = (column[order] for column in (pieces, words, counts.data, inputs))
         by_piece = counts.indptr[:-1].astype(np.int32), words, inputs
-        return cls(*map(torch.from_numpy, (counts.sum(axis=1), *by_word, *by_piece, labels)))
+        lengths = torch.from_numpy(counts.sum(axis=1)).view(len(blocks), -1)
+        weights = (lengths > 0) / (lengths > 0).sum(1, keepdim=True)
+        classes = stacked(labels or [np.empty(0)] * len(blocks), shape[0], NO_LABEL).long()
+        return cls(lengths, weights[..., None], classes, *map(torch.from_numpy, (*by_word, *by_piece)))
 
     def to(self, device: torch.device, non_blocking: bool = True) -> "Batch":
         return Batch(*(part.to(device, non_blocking=non_blocking) for part in self))
 
+    def mean(self, values: Tensor) -> Tensor:
+        return (self.weights * values).sum(1, keepdim=True)
+
     def log_likelihoods(self, probabilities: Tensor) -> Tensor:
         """Each piece's sum of count * ln probability, given a probability for each entry."""
         terms = self.counts * (probabilities + _SMALLEST_PROBABILITY).log()
-        return torch.zeros_like(self.lengths).index_add(0, self.pieces, terms)
+        return terms.new_zeros(self.lengths.numel()).index_add(0, self.pieces, terms).view_as(self.lengths)
 
 
 class Encoder(nn.Module):
     """Two softplus layers, dropout, and batch-normalised heads for the mean and log-variance of ln theta."""
 
-    def __init__(self, seen: Tensor, hidden: int, k: int, dropout: float, generator: Generator) -> None:
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(
+        self, seen: Sequence[np.ndarray], words: int, hidden: int, k: int, dropout: float, seed: int
+    ) -> None:
         super().__init__()
-        self.dropout = dropout
+        self.dropout, fits, generator = dropout, len(seen), Generator().manual_seed(seed)
         # Training never moves the rows of unseen words, so they start at zero and add no noise later.
-        initial = _INPUT_SCALE * torch.randn(len(seen), hidden, generator=generator) * seen[:, None]
-        self.embedding, self.embedding_bias = nn.Parameter(initial), nn.Parameter(torch.zeros(hidden))
-        self.hidden = nn.utils.skip_init(nn.Linear, hidden, hidden)
-        self.heads = nn.utils.skip_init(nn.Linear, hidden, 2 * k, bias=False)
-        for layer in (self.hidden, self.heads):
-            nn.init.normal_(layer.weight, std=hidden**-0.5, generator=generator)
-        nn.init.zeros_(self.hidden.bias)
-        self.norm = nn.BatchNorm1d(2 * k, _EPSILON, _MOMENTUM, affine=False)
-        self.shift = nn.Parameter(torch.zeros(2 * k))
+        initial = _INPUT_SCALE * torch.randn(words, hidden, generator=generator)
+        self.embedding = nn.Parameter(initial * stacked(seen, words)[..., None])
+        self.hidden, self.heads = (
+            nn.Parameter(torch.randn(hidden, width, generator=generator).repeat(fits, 1, 1) / hidden**0.5)
+            for width in (hidden, 2 * k)
+        )
+        self.embedding_bias, self.hidden_bias, self.shift = (
+            nn.Parameter(torch.zeros(fits, 1, width)) for width in (hidden, hidden, 2 * k)
+        )
+        self.register_buffer("mean", torch.zeros(fits, 1, 2 * k))
+        self.register_buffer("variance", torch.ones(fits, 1, 2 * k))
 
     def forward(self, batch: Batch, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
         """The posterior's mean and standard deviation."""
-        layer = softplus(
-            self.hidden(softplus(SparseLinear.apply(self.embedding, batch) + self.embedding_bias))
-        )
+        layer = softplus(SparseLinear.apply(self.embedding, batch) + self.embedding_bias)
+        layer = softplus(_product(layer, self.hidden).add_(self.hidden_bias))
         if self.training:
-            kept = torch.empty_like(layer).uniform_(generator=generator).ge_(self.dropout)
-            layer = layer * kept.div_(1 - self.dropout)
-        mean, log_variance = (self.norm(self.heads(layer)) + self.shift).chunk(2, dim=1)
+            kept = torch.empty_like(layer[0]).uniform_(generator=generator).ge_(self.dropout)
+            heads = _product(layer * kept.div_(1 - self.dropout), self.heads)
+            centre = _tracked(self.mean, batch.mean(heads))
+            variance = _tracked(self.variance, batch.mean((heads - centre).square()))
+        else:
+            heads, centre, variance = _product(layer, self.heads), self.mean, self.variance
+        mean, log_variance = ((heads - centre) * (variance + _EPSILON).rsqrt() + self.shift).chunk(2, dim=2)
         return mean, (log_variance / 2).exp()
 
     def folded(self) -> tuple[list[Tensor], list[Tensor]]:
         """The weights and biases that give the mean alone, under batch norm's running statistics."""
-        norm: Any = self.norm
-        scale, k = (norm.running_var + _EPSILON).rsqrt(), len(self.shift) // 2
-        weights = [self.embedding, self.hidden.weight.T, (self.heads.weight.T * scale)[:, :k]]
-        return weights, [self.embedding_bias, self.hidden.bias, (self.shift - norm.running_mean * scale)[:k]]
+        scale = (self.variance + _EPSILON).rsqrt()
+        weight, bias = (each.chunk(2, 2)[0] for each in (self.heads * scale, self.shift - self.mean * scale))
+        return [self.embedding, self.hidden, weight], [self.embedding_bias, self.hidden_bias, bias]
+
+
+def _tracked(running: Tensor, statistic: Tensor) -> Tensor:
+    running.mul_(1 - _MOMENTUM).add_(_MOMENTUM * statistic.detach())
+    return statistic
 
 
 class LabelEncoder(nn.Module):
@@ -98,35 +147,34 @@ class LabelEncoder(nn.Module):
     directions: Tensor
     offsets: Tensor
 
-    def __init__(self, scores: LabelScores, k: int) -> None:
+    def __init__(self, scores: Sequence[LabelScores], words: int, k: int) -> None:
         super().__init__()
-        self.register_buffer("directions", torch.from_numpy(scores.directions).float().contiguous())
-        self.register_buffer("offsets", torch.from_numpy(scores.offsets).float())
-        classes = len(self.offsets)
+        classes = len(scores[0].offsets)
+        self.register_buffer("directions", stacked((each.directions for each in scores), words))
+        self.register_buffer("offsets", stacked((each.offsets for each in scores), classes)[:, None])
         topics = classes if classes < k else max(1, 3 * k // 4)
         # With too many labels for a topic each, the topics begin along their principal components.
-        start = torch.eye(classes) if topics == classes else self.directions.svd().V[:, :topics]
-        self.mixing, self.shift = (
-            nn.Parameter(_SCORE_SCALE * start.contiguous()),
-            nn.Parameter(torch.zeros(topics)),
-        )
+        starts = (torch.eye(classes) if classes < k else each.svd().V[:, :topics] for each in self.directions)
+        self.mixing = nn.Parameter(_SCORE_SCALE * stacked(starts, classes))
+        self.shift = nn.Parameter(torch.zeros(len(scores), 1, topics))
 
     def forward(self, batch: Batch) -> Tensor:
-        return (SparseLinear.apply(self.directions, batch) + self.offsets) @ self.mixing + self.shift
+        return _product(SparseLinear.apply(self.directions, batch) + self.offsets, self.mixing) + self.shift
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        return self.directions @ self.mixing, self.offsets @ self.mixing + self.shift
+        return _product(self.directions, self.mixing), _product(self.offsets, self.mixing) + self.shift
 
 
 class LabelDecoder(nn.Module):
     """Each label's logit, linear in theta, as in supervised LDA and SCHOLAR (Card, Tan and Smith 2018)."""
 
-    def __init__(self, k: int, classes: int) -> None:
+    def __init__(self, fits: int, k: int, classes: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.zeros(k, classes)), nn.Parameter(torch.zeros(classes))
+        self.weight, self.bias = (nn.Parameter(torch.zeros(fits, rows, classes)) for rows in (k, 1))
 
     def forward(self, theta: Tensor) -> Tensor:
-        return (theta * theta.shape[1] - 1) @ self.weight + self.bias  # scaled, so that any k learns as fast
+        scaled = theta * theta.shape[2] - 1  # so that any k learns as fast
+        return _product(scaled, self.weight) + self.bias
 
 
 class ProductDecoder(nn.Module):
@@ -139,23 +187,23 @@ class ProductDecoder(nn.Module):
     mean: Tensor
     covariance: Tensor
 
-    def __init__(self, topic_words: Tensor, word_counts: Tensor) -> None:
+    def __init__(self, topics: Sequence[np.ndarray], word_counts: Sequence[np.ndarray], words: int) -> None:
         super().__init__()
-        k, logits = len(topic_words), topic_words.log()
-        self.weight = nn.Parameter(_START_SCALE * (logits - logits.mean(0)))
-        smoothed = word_counts + word_counts[word_counts > 0].min() / 2
-        self.shift = nn.Parameter((smoothed / smoothed.sum()).log())
-        self.register_buffer("mean", torch.full((k,), 1 / k))
-        self.register_buffer("covariance", torch.eye(k) / k**2)
+        fits, k, logits = len(topics), len(topics[0]), (np.log(each) for each in topics)
+        centred = stacked(((each - each.mean(0)).T for each in logits), words)
+        self.weight = nn.Parameter(_START_SCALE * centred.mT.contiguous())
+        smoothed = (each + each[each > 0].min() / 2 for each in word_counts)
+        shifts = stacked((np.log(each / each.sum()) for each in smoothed), words, _PADDING_LOGIT)
+        self.shift = nn.Parameter(shifts[:, None])
+        self.register_buffer("mean", torch.full((fits, 1, k), 1 / k))
+        self.register_buffer("covariance", torch.eye(k).repeat(fits, 1, 1) / k**2)
 
     def forward(self, theta: Tensor, batch: Batch) -> Tensor:
         """For each piece, the sum over words of count * ln probability."""
         if not self.training:
             return SoftmaxLikelihood.apply(theta, self.word_logits(), batch)
-        mean = theta.mean(0)
-        covariance = (theta - mean).T @ (theta - mean) / len(theta)
-        self.mean.lerp_(mean.detach(), _MOMENTUM)
-        self.covariance.lerp_(covariance.detach(), _MOMENTUM)
+        mean = _tracked(self.mean, batch.mean(theta))
+        covariance = _tracked(self.covariance, _product(((theta - mean) * batch.weights).mT, theta - mean))
         return SoftmaxLikelihood.apply(theta, self._normalised(mean, covariance), batch)
 
     def word_logits(self) -> Tensor:
@@ -163,23 +211,24 @@ class ProductDecoder(nn.Module):
 
     def _normalised(self, mean: Tensor, covariance: Tensor) -> Tensor:
         """L such that theta L is batchnorm(theta W). As theta sums to 1, L can hold the shift too."""
-        centred = self.weight - mean @ self.weight
-        variance = ((covariance @ centred) * centred).sum(0).clamp(min=0)
+        centred = self.weight - (mean.mT * self.weight).sum(1, keepdim=True)
+        variance = (_product(covariance, centred) * centred).sum(1, keepdim=True).clamp(min=0)
         return torch.addcmul(self.shift, centred, (variance + _EPSILON).rsqrt())
 
 
 class MixtureDecoder(nn.Module):
     """theta softmax(W), which is LDA's own likelihood. It is needed only at the words that occur."""
 
-    def __init__(self, topic_words: Tensor) -> None:
+    def __init__(self, topics: Sequence[np.ndarray], words: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(topic_words.log())
+        logits = stacked((np.log(each).T for each in topics), words, _PADDING_LOGIT)
+        self.weight = nn.Parameter(logits.mT.contiguous())
 
     def forward(self, theta: Tensor, batch: Batch) -> Tensor:
         """For each piece, the sum over words of count * ln probability."""
-        topics = self.weight.softmax(1).T.contiguous()
-        probabilities = (theta.index_select(0, batch.pieces) * topics.index_select(0, batch.words)).sum(1)
-        return batch.log_likelihoods(probabilities)
+        topics = self.weight.softmax(2).mT.flatten(0, 1).contiguous()
+        products = theta.flatten(0, 1).index_select(0, batch.pieces) * topics.index_select(0, batch.words)
+        return batch.log_likelihoods(products.sum(1))
 
     def word_logits(self) -> Tensor:
         return self.weight
@@ -187,21 +236,22 @@ class MixtureDecoder(nn.Module):
 
 # The two costly steps have their gradients written out: autograd's own take twice to ten times as long.
 class SparseLinear(Function):
-    """The batch's sparse encoder input times a V x hidden table."""
+    """The batch's sparse encoder input times each fit's V x hidden table."""
 
     @staticmethod
-    def forward(context: Any, table: Tensor, batch: Batch) -> Tensor:
-        context.batch, context.words = batch, len(table)
+    def forward(context: Any, tables: Tensor, batch: Batch) -> Tensor:
+        context.batch, context.shape, table = batch, tables.shape, tables.detach().flatten(0, 1)
         words, inputs = batch.words_by_piece, batch.inputs_by_piece
-        return embedding_bag(words, table.detach(), batch.starts, mode="sum", per_sample_weights=inputs)
+        sums = embedding_bag(words, table, batch.starts, mode="sum", per_sample_weights=inputs)
+        return sums.unflatten(0, batch.lengths.shape)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        batch = context.batch
-        words, pieces, inputs = batch.words, batch.pieces, batch.inputs
-        sizes = words.new_zeros(context.words).index_add_(0, words, torch.ones_like(words))
-        starts = sizes.cumsum(0, dtype=words.dtype) - sizes
-        return embedding_bag(pieces, gradient, starts, mode="sum", per_sample_weights=inputs), None
+        batch, words = context.batch, context.batch.words
+        sizes = words.new_zeros(context.shape[:2].numel()).index_add_(0, words, torch.ones_like(words))
+        starts, table = sizes.cumsum(0, dtype=words.dtype) - sizes, gradient.flatten(0, 1)
+        sums = embedding_bag(batch.pieces, table, starts, mode="sum", per_sample_weights=batch.inputs)
+        return sums.view(context.shape), None
 
 
 class SoftmaxLikelihood(Function):
@@ -212,10 +262,11 @@ class SoftmaxLikelihood(Function):
 
     @staticmethod
     def forward(context: Any, theta: Tensor, logits: Tensor, batch: Batch) -> Tensor:
-        table = (theta @ logits).softmax(1)
-        cells = batch.words + logits.shape[1] * batch.pieces.long()
+        table, words = theta @ logits, logits.shape[2]
+        torch.softmax(table, 2, out=table)
+        cells = batch.words % words + words * batch.pieces.long()
         probabilities = table.view(-1).index_select(0, cells)
-        shares = batch.counts / batch.lengths.index_select(0, batch.pieces)
+        shares = batch.counts / batch.lengths.view(-1).index_select(0, batch.pieces)
         table.view(-1).scatter_(0, cells, probabilities - shares)
         context.save_for_backward(theta, logits, table, batch.lengths)
         return batch.log_likelihoods(probabilities)
@@ -223,5 +274,5 @@ class SoftmaxLikelihood(Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         theta, logits, excess, lengths = context.saved_tensors
-        scale = -gradient * lengths
-        return (logits @ excess.T * scale).T, (theta.T * scale) @ excess, None
+        scale = (-gradient * lengths)[:, None]
+        return (logits @ excess.mT * scale).mT, (theta.mT * scale) @ excess, None
