@@ -1,8 +1,6 @@
 """`python train.py ...` is `muselets train ...`."""
 
-import sys
-
-from muselets.commands.main import main
+from muselets.commands.main import script
 
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    script("train")

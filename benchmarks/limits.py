@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import parser_for, print_header, print_row
+from muselets.commands.main import COMMANDS
 from muselets.commands.main import main as muselets
 from muselets.commands.settings import CONFIG_DIR
-from muselets.commands.usage import COMMANDS
 from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, MAX_WINDOWS
 
 # Parts, notes in a chord, and chords in a bar.

@@ -1,3 +1,3 @@
-from muselets.commands.main import main
+from muselets.commands.main import script
 
-main()
+script()

@@ -1,8 +1,6 @@
 """Handing a command to Hydra, and turning its complaints into one line."""
 
 import argparse
-import gc
-import importlib
 import math
 import os
 import re
@@ -10,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from types import ModuleType
 from typing import NoReturn
 
 from hydra._internal.utils import _run_hydra, get_args_parser
@@ -21,7 +18,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from muselets.commands.overrides import hydra_overrides
-from muselets.commands.run import Run
+from muselets.commands.run import Run, quickly_imported
 from muselets.commands.settings import CONFIG_DIR, checked_settings, unknown_key
 from muselets.commands.sweep import record_failure, share_of_machine
 from muselets.errors import EXPECTED, MuseletsError, one_line
@@ -61,25 +58,12 @@ def _run_job(command: str, config: DictConfig) -> float | None:
             nullcontext() if job is None else share_of_machine(hydra.launcher, Path(hydra.sweep.dir), job),
             Run(command, settings, as_written, folder, overrides, job) as run,
         ):
-            return _command_module(command).execute(run)
+            return quickly_imported(f"muselets.commands.{command}").execute(run)
     except (*EXPECTED, OmegaConfBaseException) as error:
         if job is None:
             sys.exit(f"Error: {one_line(error)}")  # Hydra would add lines of its own to an exception
         record_failure(folder, job, one_line(error))
         return math.inf
-
-
-def _command_module(command: str) -> ModuleType:
-    """Libraries make a million lasting objects as they load. Not collecting among them saves a second."""
-    name = f"muselets.commands.{command}"
-    if name not in sys.modules and gc.isenabled():
-        gc.disable()
-        try:
-            importlib.import_module(name)
-        finally:
-            gc.freeze()
-            gc.enable()
-    return importlib.import_module(name)
 
 
 def _hydra_parser() -> argparse.ArgumentParser:

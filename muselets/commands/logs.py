@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from muselets.commands.run import Run
-from muselets.commands.settings import build
+from muselets.commands.settings import CONFIG_DIR, build
 from muselets.files import errors_naming
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 _COMPARED_SETTINGS = ("words", "model", "k", "length_cap", "cv", "seed")
 _COMPARED_FIGURES = ("perplexity", "accuracy", "balanced_accuracy", "mae")
+_TENSORBOARD = yaml.safe_load((CONFIG_DIR / "logger/tensorboard.yaml").read_bytes())
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "save", "finalize")
 
 
@@ -44,13 +47,13 @@ class Loggers:
         return self._loggers.get(fit)
 
     def log_results(self, metrics: dict[str, Any], report: "Report | None") -> None:
-        if (logger := self("")) is not None:
-            self._guard(self._write_results)(logger, metrics, report)
+        if self._run.settings["logger"]:
+            self._guard(self._write_results)(metrics, report)
         if self._error:
             with errors_naming(self._place):
                 raise self._error
 
-    def _write_results(self, logger: Any, metrics: dict[str, Any], report: "Report | None") -> None:
+    def _write_results(self, metrics: dict[str, Any], report: "Report | None") -> None:
         settings = {name: self._run.settings.get(name) for name in _COMPARED_SETTINGS}
         settings["data"] = self._run.settings["data"]["path"] or "demo"
         parameters = {
@@ -62,14 +65,17 @@ class Loggers:
             for name, value in _flat(metrics, "/")
             if name.rpartition("/")[2] in _COMPARED_FIGURES and isinstance(value, float)
         }
-        if hasattr(logger.experiment, "file_writer"):  # TensorBoard's
-            from tensorboard.compat.proto.summary_pb2 import Summary
+        if self._run.settings["logger"] == _TENSORBOARD and not self._loggers:  # no need to import Lightning
+            from torch.utils.tensorboard import SummaryWriter
 
+            self._place = self._run.path("tensorboard")
+            with SummaryWriter(self._place) as writer:
+                writer.add_hparams(parameters, figures, run_name=".")
+                _add_images(writer, report)
+            return
+        if hasattr((logger := self("")).experiment, "file_writer"):  # TensorBoard's
             logger.log_hyperparams(parameters, figures)
-            for name in report.main_figures if report else ():
-                image = Summary.Image(encoded_image_string=report.figures[name].png())  # type: ignore[union-attr]
-                summary = Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)])
-                logger.experiment.file_writer.add_summary(summary, 0)
+            _add_images(logger.experiment, report)
         else:
             logger.log_hyperparams(parameters)
             logger.log_metrics(figures)
@@ -88,13 +94,13 @@ class Loggers:
 
     def _guard(self, write: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(*arguments: Any, **options: Any) -> Any:
-            from pytorch_lightning.loggers.logger import DummyLogger
-
             try:
                 if not self._error:
                     return write(*arguments, **options)
             except OSError as error:
                 self._error = self._error or error
+            from pytorch_lightning.loggers.logger import DummyLogger
+
             return DummyLogger().experiment  # takes any call
 
         return guarded
@@ -106,6 +112,14 @@ class Loggers:
             self._error = self._error or failure.exc_value
         else:
             self._outer_hook(failure)
+
+
+def _add_images(writer: Any, report: "Report | None") -> None:
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    for name, drawing in report.main_figures.items() if report else ():
+        value = Summary.Value(tag=f"figures/{name}", image=Summary.Image(encoded_image_string=drawing.png()))
+        writer.file_writer.add_summary(Summary(value=[value]), 0)
 
 
 def _flat(tree: dict[str, Any], separator: str) -> Iterator[tuple[str, Any]]:

@@ -1,11 +1,11 @@
 """`muselets predict`: label new pieces with a checkpoint, and say which bars show it."""
 
 import textwrap
-from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from muselets import report
 from muselets.commands.run import Run
 from muselets.commands.terminal import Terminal
 from muselets.corpus import Corpus
@@ -15,13 +15,8 @@ from muselets.pipeline.embeddings import Embeddings
 from muselets.pipeline.evidence import Evidence
 from muselets.pipeline.model import MusicModel
 from muselets.pipeline.regression import MusicRegressor
-from muselets.sentences import shown_of
 from muselets.studies.attribution import Attribution, attribute
-from muselets.studies.result import corpus_findings
 from muselets.training.devices import wants_gpu
-
-if TYPE_CHECKING:
-    from muselets.report.page import Report
 
 _PIECES_SHOWN = 20
 _NOTES_WIDTH = 130
@@ -51,8 +46,7 @@ def execute(run: Run) -> None:
     with run.publishing(result, result.corpus) as metrics:
         metrics["checkpoint"] = str(Path(settings["checkpoint"]).expanduser().absolute())
         _show(run.terminal, result)
-        run.terminal.say_all(result.findings())
-        run.write_report(partial(_report, result))
+        run.conclude(result.findings(), lambda findings: report.predict_report(result, findings))
 
 
 def _estimate(run: Run, model: MusicRegressor) -> None:
@@ -67,71 +61,38 @@ def _estimate(run: Run, model: MusicRegressor) -> None:
         )
     result = estimate(model, run.read_corpus(), passages=settings["passages"], on_progress=terminal.progress)
     corpus, doubts = result.corpus, result.estimates.doubts
-
-    def report() -> "Report":
-        from muselets.report.dating import estimation_report
-
-        return estimation_report(result, corpus_findings(corpus) + result.findings())
-
     with run.publishing(result, corpus) as metrics:
         metrics["checkpoint"] = str(Path(settings["checkpoint"]).expanduser().absolute())
-        terminal.table(
-            shown_of("Estimates", _PIECES_SHOWN, len(corpus), "predictions.csv"),
-            ["piece", f"{model.target_} (90% interval)", "unsure"],
-            (
-                [corpus.name(row), result.in_words(row), doubts[row]]
-                for row in range(len(corpus))[:_PIECES_SHOWN]
-            ),
+        rows = (
+            [corpus.name(at), result.in_words(at), doubts[at]] for at in range(len(corpus))[:_PIECES_SHOWN]
         )
+        header = ["piece", f"{model.target_} (90% interval)", "unsure"]
+        terminal.table("Estimates", header, rows, (len(corpus), "predictions.csv"))
         _show_evidence(terminal, corpus, result.evidence)
-        terminal.say_all(result.findings())
-        run.write_report(report)
-
-
-def _report(result: Attribution) -> "Report":
-    from muselets.report.predict import predict_report
-
-    return predict_report(result, corpus_findings(result.corpus) + result.findings())
+        run.conclude(result.findings(), lambda findings: report.estimation_report(result, findings))
 
 
 def _show(terminal: Terminal, result: Attribution) -> None:
     if (found := result.predictions) is None:
         return
-    corpus = result.corpus
-    terminal.table(
-        shown_of(
-            "Verdicts" if len(corpus) <= _PIECES_SHOWN else "Verdicts that most need attention",
-            _PIECES_SHOWN,
-            len(corpus),
-            "predictions.csv",
-        ),
-        ["piece", "verdict", "typicality", "nearest label", "confidence", "runner-up"],
-        (
-            [
-                *(
-                    corpus.name(row),
-                    found.verdicts[row],
-                    "" if found.typicality is None else f"{found.typicality[row]:.2f}",
-                ),
-                *(found.labels[row], f"{found.confidence[row]:.0%}", found.runners_up[row]),
-            ]
-            for row in sorted(result.by_need_of_attention()[:_PIECES_SHOWN])
-        ),
-    )
+    corpus, rows = result.corpus, list[list[object]]()
+    for row in sorted(result.by_need_of_attention()[:_PIECES_SHOWN]):
+        typicality = "" if found.typicality is None else f"{found.typicality[row]:.2f}"
+        nearest = found.labels[row], f"{found.confidence[row]:.0%}", found.runners_up[row]
+        rows.append([corpus.name(row), found.verdicts[row], typicality, *nearest])
+    title = "Verdicts" if len(corpus) <= _PIECES_SHOWN else "Verdicts that most need attention"
+    header = ["piece", "verdict", "typicality", "nearest label", "confidence", "runner-up"]
+    terminal.table(title, header, rows, (len(corpus), "predictions.csv"))
     if len(corpus) > _PIECES_EXPLAINED_ON_SCREEN:
         return
     for row, sections in enumerate(result.sections):
         numbers, rows = corpus.pieces[row].bars.number, []
         for verdict, members in groupby(enumerate(sections.predictions.verdicts), key=lambda each: each[1]):
             run = [at for at, _ in members]
-            rows.append(
-                [f"{numbers[sections.first[run[0]]]} to {numbers[sections.last[run[-1]]]}", verdict, len(run)]
-            )
-        terminal.table(
-            f"Along {corpus.name(row)}, in windows of {result.window} bars",
-            ["bars", "verdict", "windows"],
-            rows,
-        )
+            bars = f"{numbers[sections.first[run[0]]]} to {numbers[sections.last[run[-1]]]}"
+            rows.append([bars, verdict, len(run)])
+        title = f"Along {corpus.name(row)}, in windows of {result.window} bars"
+        terminal.table(title, ["bars", "verdict", "windows"], rows)
     _show_evidence(terminal, corpus, result.evidence, found.is_refused)
 
 
@@ -145,7 +106,6 @@ def _show_evidence(terminal: Terminal, corpus: Corpus, found: list[Evidence], is
             ]
             for each in evidence.for_winner + evidence.for_runner_up
         ]
-        if rows and (is_refused is None or not is_refused[row]):
-            terminal.table(
-                f"Telling bars of {corpus.name(row)}", ["speaks for", "part", "bar", "share", "notes"], rows
-            )
+        if is_refused is None or not is_refused[row]:
+            header = ["speaks for", "part", "bar", "share", "notes"]
+            terminal.table(f"Telling bars of {corpus.name(row)}", header, rows)

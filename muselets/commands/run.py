@@ -1,13 +1,18 @@
 """One job of a command: its corpus, its terminal, and its folder."""
 
+import gc
+import importlib
 import os
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 import yaml
@@ -19,6 +24,7 @@ from muselets.commands.terminal import Terminal
 from muselets.cores import result_of
 from muselets.errors import EXPECTED, MuseletsError, NotFiniteError, one_line
 from muselets.files import errors_naming, new_path, write_text
+from muselets.sentences import Finding
 from muselets.training.devices import is_main_process
 
 if TYPE_CHECKING:
@@ -36,9 +42,8 @@ _SIGNS_OF_A_RUN = (
     "skipped.csv",
 )
 _STOPPED = "it was interrupted"
-_UNFINISHED = (
-    ".unfinished"  # lists a run's files until all are written, so that a repeat can take their place
-)
+# Lists a run's files until all are written, so that a repeat can take their place.
+_UNFINISHED = ".unfinished"
 
 
 class Run:
@@ -60,7 +65,8 @@ class Run:
         self.job = job  # its number in a sweep
         self.terminal = Terminal()
         self.about: dict[str, Any] = {"device": "cpu", "processes": 1}  # the `run` entry of the metrics
-        self.second_corpus_options: dict[str, Any] = {}
+        self._opening: list[Finding] = []  # what was read, with which the page begins
+        self._second_options: dict[str, Any] = {}
         self._saved = saved
         self._started = time.monotonic()
         self._reading: Future[Corpus] = Future()
@@ -111,6 +117,17 @@ class Run:
             options["needs_label"] = False
         return options
 
+    def column_options(self, *keys: str) -> dict[str, Any]:
+        """These settings. A column that the table reads as the label or the group goes by that name."""
+        from muselets.corpus.table import folded
+
+        roles = {folded(str(name)): role for role, name in self.settings["data"]["columns"].items() if name}
+        given = {key: self.settings[key] for key in keys}
+        return {
+            key: None if name in (None, "") else roles.get(folded(str(name)), str(name))
+            for key, name in given.items()
+        }
+
     def read_corpus(self) -> "Corpus":
         """The corpus that the `data` settings name. Says what was read."""
         from muselets.studies.result import corpus_findings
@@ -119,6 +136,19 @@ class Run:
         if is_main_process():
             self.terminal.say_all(corpus_findings(corpus))
         return corpus
+
+    def read_second_corpus(self) -> "Corpus | None":
+        from muselets.corpus import load_corpus
+        from muselets.studies.result import corpus_findings
+
+        if not (data := self.settings["data"])["test_path"]:
+            return None
+        progress = partial(self.terminal.progress, "Reading the second corpus")
+        second = load_corpus(
+            data["test_path"], on_progress=progress, versions=data["versions"], **self._second_options
+        )
+        self.terminal.say_all(corpus_findings(second, "test_"))
+        return second
 
     def path(self, name: str) -> Path:
         """Where to write a new file of this run."""
@@ -133,8 +163,9 @@ class Run:
 
         The block attempts the report and these other `parts`. The metrics list those that it did not make.
         """
-        from muselets.studies.result import corpus_metrics, corpus_tables, metrics_text
+        from muselets.studies.result import corpus_findings, corpus_metrics, corpus_tables, metrics_text
 
+        self._opening = [] if self.command == "search" else corpus_findings(corpus)
         metrics = {"corpus": corpus_metrics(corpus)} | result.metrics()
         metrics_text(metrics)  # nothing of a failed fit is written
         for path in reversed(self._leftovers):
@@ -177,11 +208,12 @@ class Run:
                 one_line(error) if is_expected else f"{type(error).__name__}: {one_line(error)}"
             )
 
-    def write_report(self, make: "Callable[[], Report]") -> "Report | None":
-        """Make and write the page and its figures, unless `report=false`."""
+    def conclude(self, findings: list[Finding], make: "Callable[[list[Finding]], Report]") -> "Report | None":
+        """Say the findings. Unless `report=false`, make the page from them, and write it and its figures."""
+        self.terminal.say_all(findings)
         if self.settings["report"]:
             with self.attempt("report"):
-                report = make()
+                report = make(self._opening + findings)
                 for name, drawing in report.figures.items():
                     write_text(self.path(f"figures/{name}.svg"), drawing.svg())
                 write_text(self.path("report.html"), report.html)
@@ -219,12 +251,12 @@ class Run:
             self.terminal.say("data.test_path is used by train only.", is_warning=True)
             return
         first = data["classes"] or list_labels(data["path"], **self.corpus_options)
-        self.second_corpus_options = self.corpus_options | {"labels": data["test_labels"]}
+        self._second_options = self.corpus_options | {"labels": data["test_labels"]}
         try:
-            second = list_labels(data["test_path"], **self.second_corpus_options)
+            second = list_labels(data["test_path"], **self._second_options)
         except MuseletsError:  # it comes from elsewhere, so its table may well have the usual column names
-            self.second_corpus_options["columns"] = None
-            second = list_labels(data["test_path"], **self.second_corpus_options)
+            self._second_options["columns"] = None
+            second = list_labels(data["test_path"], **self._second_options)
         compares_labels = not (self.settings["candidate"] or self.settings["target"])
         if compares_labels and (mismatch := check_test_labels(set(map(str, first)), second)):
             self.terminal.say(mismatch, is_warning=True)
@@ -246,6 +278,18 @@ class Run:
             )
         except BaseException as error:
             self._reading.set_exception(error)
+
+
+def quickly_imported(name: str) -> ModuleType:
+    """Libraries make a million lasting objects as they load. Not collecting among them saves a second."""
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return importlib.import_module(name)
 
 
 def check_unused(folder: Path, leftovers: Collection[Path] = ()) -> None:

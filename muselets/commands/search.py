@@ -1,14 +1,14 @@
 """`muselets search`: find a phrase in any key, or pieces like another."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from muselets import report
 from muselets.commands.run import Run
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
@@ -16,12 +16,9 @@ from muselets.readers import read
 from muselets.search.phrases import LabelCount, Match, Matches, PhraseIndex, check_search
 from muselets.search.query import read_query
 from muselets.search.stored import rows_of_file
-from muselets.sentences import Finding, counted, shown_of
+from muselets.sentences import Finding, counted
 from muselets.studies.result import Result, corpus_findings
 from muselets.tables import Table, piece_table
-
-if TYPE_CHECKING:
-    from muselets.report.page import Report
 
 _SHOWN = 15
 _HEADER = ["path", "part", "bar", "tune", "title", "label"]
@@ -68,38 +65,27 @@ def _find_phrase(run: Run, collection: dict[str, Any]) -> None:
         "matches": Table([*_HEADER, *_MATCH_HEADER], lambda: map(partial(_cells, corpus), matches)),
         "matches_by_label": Table(LabelCount._fields, counts),
     }
-    if matches:
-        run.terminal.table(
-            shown_of("Matches", _SHOWN, len(matches), "matches.csv"),
-            ["piece", "part", "bar", "match", "notes"],
-            (
-                [
-                    corpus.name(each.row),
-                    f"{each.part + 1} {each.part_name}",
-                    each.bar,
-                    each.verdict,
-                    each.notes,
-                ]
-                for each in matches.sample(_SHOWN)
-            ),
-        )
+    rows = [
+        [corpus.name(m.row), f"{m.part + 1} {m.part_name}", m.bar, m.verdict, m.notes]
+        for m in matches.sample(_SHOWN)
+    ]
+    run.terminal.table(
+        "Matches", ["piece", "part", "bar", "match", "notes"], rows, (len(matches), "matches.csv")
+    )
     if matches.exact and len(counts) > 1:
-        run.terminal.table(
-            shown_of("Exact matches by label", _SHOWN, len(counts), "matches_by_label.csv"),
-            ["label", "matches", "pieces", "per 10,000 notes"],
-            (
-                [label, f"{found:,}", f"{having:,} of {pieces:,}", f"{rate:.2f}"]
-                for label, pieces, having, found, rate in counts[:_SHOWN]
-            ),
-        )
-    findings = [*corpus_findings(corpus, groups=False), *_phrase_findings(matches, rhythm)]
-
-    def report() -> "Report":
-        from muselets.report.search import matches_report
-
-        return matches_report(matches, findings)
-
-    _publish(run, corpus, _Found(tables, figures | seconds, findings), report)
+        rows = [
+            [label, f"{found:,}", f"{having:,} of {pieces:,}", f"{rate:.2f}"]
+            for label, pieces, having, found, rate in counts[:_SHOWN]
+        ]
+        header = ["label", "matches", "pieces", "per 10,000 notes"]
+        run.terminal.table("Exact matches by label", header, rows, (len(counts), "matches_by_label.csv"))
+    result = _Found(
+        tables,
+        figures | seconds,
+        [*corpus_findings(corpus, groups=False), *_phrase_findings(matches, rhythm)],
+    )
+    with run.publishing(result, corpus):
+        run.conclude(result.findings(), lambda findings: report.matches_report(matches, findings))
 
 
 def _cells(corpus: Corpus, match: Match) -> list[object]:
@@ -144,14 +130,12 @@ def _rank_pieces(run: Run, collection: dict[str, Any]) -> None:
     paths, *about = zip(*map(partial(_identity, corpus), ranking.tolist()), strict=True)
     columns = dict(zip(_HEADER, [paths, blank, blank, *about], strict=True))
     table = piece_table(corpus, {**columns, "similarity": similarities}, ranking)
-    run.terminal.table(
-        shown_of(f"Most like {like.name}", _SHOWN, len(ranking), "matches.csv"),
-        ["piece", "title", "label", "similarity"],
-        (
-            [corpus.name(row), corpus.titles[row], corpus.labels[row], f"{similarity:.2f}"]
-            for row, similarity in zip(ranking[:_SHOWN], similarities, strict=False)
-        ),
+    rows = (
+        [corpus.name(row), corpus.titles[row], corpus.labels[row], f"{similarity:.2f}"]
+        for row, similarity in zip(ranking[:_SHOWN], similarities, strict=False)
     )
+    header = ["piece", "title", "label", "similarity"]
+    run.terminal.table(f"Most like {like.name}", header, rows, (len(ranking), "matches.csv"))
     if similarities[0] >= 0.005:
         text = (
             f"{'Apart from itself, the' if itself else 'The'} piece most like {like.name} is "
@@ -162,18 +146,9 @@ def _rank_pieces(run: Run, collection: dict[str, Any]) -> None:
     findings = [*corpus_findings(corpus, groups=False), Finding(text)]
     if others:
         findings.append(Finding(f"{like.name} holds {len(others) + 1} pieces, and the first was used.", True))
-
-    def report() -> "Report":
-        from muselets.report.search import similar_report
-
-        return similar_report(like.name, piece, corpus, ranking, similarities, findings)
-
-    _publish(
-        run, corpus, _Found({"matches": table}, {"best_similarity": float(similarities[0])}, findings), report
-    )
-
-
-def _publish(run: Run, corpus: Corpus, found: _Found, report: "Callable[[], Report]") -> None:
-    with run.publishing(found, corpus):
-        run.terminal.say_all(found.findings())
-        run.write_report(report)
+    result = _Found({"matches": table}, {"best_similarity": float(similarities[0])}, findings)
+    with run.publishing(result, corpus):
+        run.conclude(
+            findings,
+            lambda said: report.similar_report(like.name, piece, corpus, ranking, similarities, said),
+        )

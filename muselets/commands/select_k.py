@@ -1,18 +1,14 @@
 """`muselets select_k`: compare numbers of topics."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
+from muselets import report
 from muselets.commands.logs import Loggers
-from muselets.commands.run import Run
+from muselets.commands.run import Run, quickly_imported
 from muselets.commands.settings import build_model
 from muselets.commands.terminal import Terminal
 from muselets.errors import MuseletsError
-from muselets.studies.result import corpus_findings
 from muselets.studies.select_k import LDATUNING, METRICS, KSelection, check_selection, select_k, split_heldout
-
-if TYPE_CHECKING:
-    from muselets.report.page import Report
 
 
 def execute(run: Run) -> float:
@@ -25,6 +21,7 @@ def execute(run: Run) -> float:
     if settings["trainer"]["devices"] != 1 or settings["trainer"]["num_nodes"] > 1:
         run.terminal.say("select_k runs its fits side by side in one process.", is_warning=True)
 
+    quickly_imported("muselets.training.trainer")
     corpus = run.read_corpus()
     train_rows, test_rows = split_heldout(corpus.groups)
     run.terminal.progress("Making words", 0, None)
@@ -40,18 +37,14 @@ def execute(run: Run) -> float:
         seeds=settings["seeds"],
         on_progress=partial(run.terminal.progress, "Fitting topics"),
     )
-
-    def make_report() -> "Report":
-        from muselets.report.select_k import select_k_report
-
-        return select_k_report(selection, corpus, corpus_findings(corpus) + selection.findings(), model)
-
     run.about["device"] = selection.device
     with run.publishing(selection, corpus) as metrics:
         _show(run.terminal, selection)
-        if report := run.write_report(make_report):
+        if page := run.conclude(
+            selection.findings(), lambda findings: report.select_k_report(selection, corpus, findings, model)
+        ):
             with run.attempt("log"):
-                Loggers(run).log_results(metrics, report)
+                Loggers(run).log_results(metrics, page)
     return metrics["topics"]["perplexity"]
 
 
@@ -67,7 +60,6 @@ def _show(terminal: Terminal, selection: KSelection) -> None:
             for at, k in enumerate(selection.k_values)
         )
         terminal.table(f"{title} (* is the best)", ["k", *header], rows)
-    terminal.say_all(selection.findings())
 
 
 def _number(value: float, is_best: bool) -> str:

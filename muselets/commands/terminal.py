@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -11,6 +12,13 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
+from muselets.sentences import shown_of
+
+if TYPE_CHECKING:
+    from muselets.studies.trends import Trends
+
+TOPICS_SHOWN = 24
+_WORDS_SHOWN = 6
 _WIDTH_IN_A_FILE = 120
 
 
@@ -75,8 +83,17 @@ class Terminal:
             self.say(sentence, is_warning)
 
     def table(
-        self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]], spaced: bool = False
+        self,
+        title: str,
+        header: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        of: tuple[int, str] = (0, ""),
+        spaced: bool = False,
     ) -> None:
+        """Nothing if there are no rows. `of` is how many there are in all, and the file that has them."""
+        if not (rows := list(rows)):
+            return
+        title = shown_of(title, len(rows), *of)
         self.end_progress()
         table = Table(
             title=plain(title, "bold"),
@@ -92,3 +109,17 @@ class Terminal:
             table.add_row(*map(plain, row))
         self._console.print()
         self._console.print(table)
+
+    def trends(self, trends: "Trends | None") -> None:
+        if trends is None:
+            return
+        for family in trends.families:
+            members = [at for each in trends.directions for at in trends.shown(family, each)[:_WORDS_SHOWN]]
+            if family.kind == "topic":
+                members = list(range(len(family.names)))[:TOPICS_SHOWN]
+            effects, column, rows = family.effects, trends.design.column.name, []
+            for at in members:
+                effect = f"{trends.category(family, at)} {trends.effect_in_words(family, at)}".strip()
+                rows.append([family.names[at], f"{effects.mean[at]:.2%}", effects.trend[at], effect])
+            title = f"{family.kind.capitalize()}s against {column}, in percentage points {trends.effect_unit}"
+            self.table(title, [family.kind, "share", "trend", "effect (95% interval)"], rows)

@@ -9,7 +9,6 @@ import numpy as np
 from muselets.corpus import Corpus
 from muselets.evaluation.baselines import BASELINES
 from muselets.evaluation.folds import MIN_GROUPS
-from muselets.evaluation.held_back import HeldBack
 from muselets.evaluation.scores import Comparison, clearly_better
 from muselets.evaluation.strangers import stranger_findings
 from muselets.evaluation.topic_advice import topic_advice
@@ -20,6 +19,7 @@ from muselets.sentences import Finding, counted, listed
 from muselets.words.performance import performance_notices
 
 if TYPE_CHECKING:
+    from muselets.evaluation.held_back import HeldBack
     from muselets.studies.study import Study
 
 _TRANSFER_GAP = 0.15
@@ -140,7 +140,7 @@ def _baseline_findings(comparison: Comparison, where: str) -> Iterator[Finding]:
         yield Finding(text, True)
 
 
-def _test_findings(study: "Study", test: HeldBack) -> Iterator[Finding]:
+def _test_findings(study: "Study", test: "HeldBack") -> Iterator[Finding]:
     where, best, scores = f"on {test.name} ", study.model.classifier_name(), test.unseen_scores
     if scores is None:
         yield Finding(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muselets.corpus import Corpus
-from muselets.evaluation.likeness import LabelTree, label_tree
+from muselets.evaluation.likeness import LabelTree, label_members
 from muselets.evaluation.topic_summary import largest
 from muselets.pipeline.encoder import Encoded
 from muselets.pipeline.evidence import explain_encoded
@@ -22,7 +22,6 @@ from muselets.words.base import Tokeniser
 _CHORD_LABELS, _CHORD_TOPICS = 20, 16
 _GRID_LABELS, _GRID_TOPICS = 40, 36
 _MARKED_LABELS, _MARKERS = 40, 6
-_TREE_LABELS = 40
 _PASSAGE_LABELS, _PASSAGES = 24, 2
 
 
@@ -32,14 +31,9 @@ class Example(NamedTuple):
     telling: Telling
 
 
-def label_members(corpus: Corpus) -> dict[str, np.ndarray]:
-    labels = np.array(corpus.labels)
-    return {str(label): np.flatnonzero(labels == label) for label in np.unique(labels) if label}
-
-
 def add_label_figures(page: Page, corpus: Corpus, encoded: Encoded) -> None:
     """Each label's mean mixture, as a chord diagram and as a table."""
-    members = label_members(corpus)
+    members = label_members(corpus.labels)
     if encoded.mixtures is None or len(members) < 2:
         return
     labels, topics = list(members), encoded.topic_names
@@ -66,14 +60,11 @@ def add_label_figures(page: Page, corpus: Corpus, encoded: Encoded) -> None:
     )
 
 
-def add_label_tree(page: Page, corpus: Corpus, encoded: Encoded) -> LabelTree | None:
-    features = encoded.weights if encoded.encoder.reads_words else encoded.features
-    tree = label_tree(features, corpus.labels, corpus.groups, _TREE_LABELS)
+def add_label_tree(page: Page, corpus: Corpus, tree: LabelTree | None) -> None:
     if tree:
         page.figures["label_tree"] = dendrogram(tree)
         rest = "it takes the largest, of those with three or more groups"
         page.limit(len(set(corpus.labels) - {""}), len(tree.labels), "The tree has {} labels", rest)
-    return tree
 
 
 def label_passages(page: Page, study: Study) -> dict[str, list[Example]]:

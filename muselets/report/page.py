@@ -28,7 +28,7 @@ _LONGEST_TEXT = 160
 class Report:
     html: str
     figures: dict[str, Drawing]  # by file name, without the extension
-    main_figures: Sequence[str] = ()  # those for TensorBoard
+    main_figures: dict[str, Drawing]  # those for TensorBoard
 
 
 class Word(NamedTuple):
@@ -107,7 +107,7 @@ class Page:
                 **context,
             )
         )
-        return Report(html, self.figures, [name for name in main if name in self.figures])
+        return Report(html, self.figures, {name: self.figures[name] for name in main if name in self.figures})
 
     def _engrave(self, sheet: Sheet) -> Engraving | None:
         return self.engraver.engrave(sheet) if self._bytes < NOTATION_BYTES else None

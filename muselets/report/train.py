@@ -8,17 +8,12 @@ import numpy as np
 from muselets.corpus import Corpus
 from muselets.evaluation.baselines import BASELINES
 from muselets.evaluation.cross_validation import Validation
+from muselets.evaluation.likeness import label_members
 from muselets.evaluation.strangers import stranger_metrics
 from muselets.evaluation.topic_summary import largest
 from muselets.report.figures.bars import error_boxes
 from muselets.report.figures.grids import confusion_matrix, shaded_grid
-from muselets.report.labels import (
-    add_label_figures,
-    add_label_tree,
-    label_members,
-    label_passages,
-    marker_words,
-)
+from muselets.report.labels import add_label_figures, add_label_tree, label_passages, marker_words
 from muselets.report.method import describe_model, explain_words
 from muselets.report.page import Page, Report, Word, piece_file, piece_title
 from muselets.report.pieces import Answer, piece_data
@@ -70,7 +65,7 @@ def train_report(study: Study, findings: Sequence[Finding]) -> Report:
     typical = [piece.row for card in cards for piece in card.typical]
     passages = {} if cards else label_passages(page, study)
     typical += [each.row for examples in passages.values() for each in examples]
-    tree = add_label_tree(page, study.corpus, study.encoded)
+    add_label_tree(page, study.corpus, study.label_tree)
     return page.render(
         "train",
         study.corpus,
@@ -95,7 +90,7 @@ def train_report(study: Study, findings: Sequence[Finding]) -> Report:
         versions=_versions(page, study.whole_corpus),
         strangers=_strangers(page, study),
         passages=passages,
-        tree=tree,
+        tree=study.label_tree,
         method=describe_model(study.model),
     )
 
@@ -186,7 +181,7 @@ def _label_results(page: Page, validation: Validation) -> list[LabelResult]:
 
 
 def _label_words(page: Page, study: Study) -> dict[str, list[Word]]:
-    encoded, members = study.encoded, label_members(study.corpus)
+    encoded, members = study.encoded, label_members(study.corpus.labels)
     words = encoded.encoder.words
     found = (
         markers(encoded.counts, encoded.lengths, members, study.corpus.groups, words)

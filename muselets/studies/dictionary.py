@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from sklearn.base import clone
 
 from muselets.corpus import Corpus
+from muselets.evaluation.likeness import label_members
 from muselets.sentences import Finding
 from muselets.studies.result import Result
 from muselets.studies.trends import Trends, design_for, word_family
@@ -203,8 +204,7 @@ def analyze(
     tally = words.fit_tally(corpus.pieces)
     kept, counts = tally.vocabulary.columns(words.vocabulary_.codes), tally.restricted(words.vocabulary_)
     totals, view = tally.counts.sum(axis=0, dtype=np.float64).astype(np.int64), tally.vocabulary.words.view
-    labels = np.array(corpus.labels)
-    members = {str(label): np.flatnonzero(labels == label) for label in np.unique(labels) if label}
+    members = label_members(corpus.labels)
     entropies = word_entropies(tally.counts, list(members.values())) if len(members) > 1 else None
     sizes = [] if entropies is None else np.bincount(entropies.kind, minlength=3).tolist()
     return Dictionary(

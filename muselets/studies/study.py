@@ -19,6 +19,7 @@ from muselets.evaluation.findings import study_findings
 from muselets.evaluation.finished_folds import FinishedFolds
 from muselets.evaluation.folds import UNTESTED, CrossValidation, Folds, plan_folds
 from muselets.evaluation.held_back import HeldBack, score_held_back
+from muselets.evaluation.likeness import LabelTree, label_tree
 from muselets.evaluation.profile_grid import ProfileGrid, check_grid, profile_grid
 from muselets.evaluation.topic_summary import TopicSummary, summarise_topics
 from muselets.pipeline.encoder import Encoded, Prepared
@@ -88,6 +89,11 @@ class Study(Result):
     def is_cross_validated(self) -> bool:
         """Beside a test split, `validation` is a single fold that only chooses the classifier."""
         return self.validation is not None and self.corpus is self.whole_corpus
+
+    @cached_property
+    def label_tree(self) -> LabelTree | None:
+        features = self.encoded.weights if self.encoded.encoder.reads_words else self.encoded.features
+        return label_tree(features, self.corpus.labels, self.corpus.groups)
 
     @cached_property
     def _tables(self) -> dict[str, Table]:

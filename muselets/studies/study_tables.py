@@ -99,6 +99,7 @@ def study_tables(study: "Study") -> dict[str, Table]:
     if grid := study.grid:
         rows = [[n, *row] for n, row in zip(grid.n, grid.accuracy.tolist(), strict=True)]
         tables["profile_grid"] = Table(["n", *map(str, grid.sizes)], rows)
+    tables |= {"label_tree": study.label_tree.table()} if study.label_tree else {}
     tables |= study.trends.tables() if study.trends else {}
     return tables | study.encoded.own_tables(corpus)
 

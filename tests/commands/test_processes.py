@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muselets
 
@@ -26,6 +27,29 @@ def test_help_shows_examples_and_loads_no_library():
     modules, screen = imported("train", "--help")
     assert "muselets train -m model=lda k=5,10,20" in screen
     assert not modules & {"numpy", "hydra", "torch"}
+
+
+def test_attribution_trains_without_lightning_and_predicts_without_torch(
+    styles_folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    data, quick = f"data.path={styles_folder}", ("cv.folds=2", "cv.repeats=1", "output_dir=out")
+    assert "pytorch_lightning" not in imported("train", data, "experiment=attribution", *quick)[0]
+    events = EventAccumulator("out/tensorboard").Reload()
+    metrics = json.loads(Path("out/metrics.json").read_bytes())
+    assert events.Scalars("headline/accuracy")[0].value == pytest.approx(metrics["headline"]["accuracy"])
+    assert "figures/errors" in events.Tags()["images"] and events.PluginTagToContent("hparams")
+    assert "torch" not in imported("predict", data, f"checkpoint={metrics['checkpoint']}")[0]
+
+
+def test_the_script_ends_after_its_output_and_other_exit_handlers(styles_folder, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import atexit, muselets\natexit.register(print, 'farewell')\nclass Words(muselets.NgramWords): pass"
+    )
+    arguments = [sys.executable, "-m", "muselets", "analyze", "words._target_=mine.Words", "report=false"]
+    for path, status in ((styles_folder, 0), ("missing", 1)):
+        done = subprocess.run([*arguments, f"data.path={path}"], cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, done.stdout.endswith("farewell\n")) == (status, status == 0)
 
 
 def test_predict_and_search_never_load_lightning(muselets_cli, styles_folder):

@@ -161,6 +161,11 @@ def test_the_tree_finds_real_branches_and_supports_them():
     tree = label_tree(sparse.csr_array(features), labels, np.arange(32), 10, 100)
     assert set(branches(tree.merges)[:2]) == {frozenset([0, 1]), frozenset([2, 3])}
     assert tree.support.tolist() == [1, 1, 1]
+    *pairs, root = tree.table()
+    assert {row[0] for row in pairs} == {"; ".join(tree.labels[:2]), "; ".join(tree.labels[2:])}
+    assert [row[1::2] for row in (*pairs, root)] == [[2, 1], [2, 1], [4, None]] and root[2] == tree.merges[
+        -1, 2
+    ]
     assert tree.merges[-1, 2] == pytest.approx(3 * 50**0.5, rel=0.05)
     assert parsed(dendrogram(tree)).xpath("text[@font-weight]/text()") == ["100", "100"]
 

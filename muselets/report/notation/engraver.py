@@ -50,9 +50,9 @@ _NAME_GAP = 100
 _NAME_COLUMNS = 12
 _PLACEMENT = re.compile(r"translate\((\S+), (\S+)\) scale\(([\d.]+)")
 _LINE = re.compile(r"M(-?\d+) (-?\d+) L(-?\d+) (-?\d+)")
-_HIDDEN = etree.XPath(".//*[contains(@class, 'placeholder') or @visibility='hidden']")
-_TELLING = etree.XPath(".//*[contains(@class, 'telling')]//*")
-_FIRST_STAVES = etree.XPath("(.//*[@class='measure'])[1]/*[@class='staff']")
+_HIDDEN: Any = etree.XPath(".//*[contains(@class, 'placeholder') or @visibility='hidden']")
+_TELLING: Any = etree.XPath(".//*[contains(@class, 'telling')]//*")
+_FIRST_STAVES: Any = etree.XPath("(.//*[@class='measure'])[1]/*[@class='staff']")
 _EXCERPTS_PER_WORKER = 60  # fewer take less time than starting one
 
 

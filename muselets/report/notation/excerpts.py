@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
@@ -267,8 +268,9 @@ def _is_viola(piece: Piece, part: int) -> bool:
     if not (len(above) and len(own) and len(below)):
         return False
     # Editions have stray notes, so a range leaves out the extreme hundredth.
-    violins, viola, cello = (np.percentile(pitches, 1) for pitches in (above, own, below))
-    return bool(_CELLO_C <= cello < _VIOLA_C <= viola < _VIOLIN_G <= violins and above.max() > _SOPRANO_TOP)
+    lowest = partial(np.percentile, q=1)
+    is_between = _VIOLA_C <= lowest(own) < _VIOLIN_G <= lowest(above) and _CELLO_C <= lowest(below) < _VIOLA_C
+    return bool(is_between and above.max() > _SOPRANO_TOP)
 
 
 def _clef_for(pitches: list[Pitch]) -> str:
@@ -277,7 +279,7 @@ def _clef_for(pitches: list[Pitch]) -> str:
 
 def _writable(quarters: Fraction) -> tuple[int, int]:
     """The nearest length that can be written, and the tuplet that it needs, or 1."""
-    length = Fraction(min(max(quarters * QUARTER, SHORTEST), _LONGEST_VALUE))
+    length = min(max(quarters * QUARTER, Fraction(SHORTEST)), Fraction(_LONGEST_VALUE))
     parts = _tuplet(length / QUARTER)
     if parts > _LARGEST_TUPLET:
         parts = 1
