@@ -11,6 +11,7 @@ from muselets.score.piece import NOTE_COLUMNS, Bars, Notes, Pedal, Piece, Tempo
 _BAR_COLUMNS = {"onset": np.float64, "duration": np.float64, "numerator": np.int32, "denominator": np.int32}
 _TEMPO_COLUMNS = {"onset": np.float64, "beat": np.float64}
 _PEDAL_COLUMNS = {"onset": np.float64, "depth": np.int16, "part": np.int16}
+_NARROW_TYPES = tuple(map(np.dtype, ("i1", "i2", "f4")))
 _TABLES: tuple[Mapping[str, type], ...] = (NOTE_COLUMNS, _BAR_COLUMNS, _TEMPO_COLUMNS, _PEDAL_COLUMNS)
 
 
@@ -30,7 +31,8 @@ def pack(piece: Piece) -> bytes:
     layout, bodies = [], []
     for table, names in zip(tables, _TABLES, strict=True):
         columns = [] if table is None else [getattr(table, name) for name in names]
-        narrowed = list(map(_narrowed, columns))
+        with np.errstate(invalid="ignore", over="ignore"):
+            narrowed = list(map(_narrowed, columns))
         dtypes = ["" if column is None else column.dtype.str for column in narrowed]
         layout.append((len(columns[0]), dtypes) if columns else None)
         bodies += [column.tobytes() for column in narrowed if column is not None]
@@ -70,12 +72,12 @@ def unpack(packed: bytes) -> Piece:
 
 def _narrowed(column: np.ndarray) -> np.ndarray | None:
     """The column in the smallest type that holds it exactly, or None if it is all zero."""
-    if not column.any():
+    if (raw := column.tobytes()) == bytes(len(raw)):  # comparing bytes is quicker than calling NumPy
         return None
-    for dtype in (np.int8, np.int16, np.float32):
-        if np.dtype(dtype).itemsize < column.itemsize:
-            with np.errstate(invalid="ignore", over="ignore"):
-                narrow = column.astype(dtype)
-            if (narrow == column).all():
-                return narrow
+    for dtype in _NARROW_TYPES:
+        if (
+            dtype.itemsize < column.itemsize
+            and (narrow := column.astype(dtype)).astype(column.dtype).tobytes() == raw
+        ):
+            return narrow
     return column

@@ -5,6 +5,7 @@ when one process dies. These are plain subprocesses, each fed by one thread. The
 closes, so even a killed parent leaves none behind.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -20,6 +21,7 @@ from muselets.errors import MuseletsError
 
 _READY = b"muselets worker ready"
 _SERVE = "from muselets.corpus.workers import serve; serve()"
+_OBJECTS_PER_COLLECTION = 100_000  # a reader makes many that live as long as the file, and few cycles
 _CANNOT_START = "cannot start a process to read scores"
 
 
@@ -104,6 +106,7 @@ class ReaderPool:
 
 def serve() -> None:
     """The worker's side: answer each job of each batch, until the parent's pipe closes."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     sys.stdout.flush()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not land among the answers

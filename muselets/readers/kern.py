@@ -7,6 +7,7 @@ records keep the time, and how a file holds several scores. All tokens on a line
 import heapq
 import html
 import re
+import struct
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -25,37 +26,19 @@ _RECIPROCAL = re.compile(r"(\d+)(?:%(\d+))?")
 _PITCH = re.compile(r"([a-gA-G])\1*")
 _METER = re.compile(r"(?:\*M|\+)\(?(\d{1,3}(?:\+\d{1,3}){0,30})\)?/(\d{1,3}(?:%\d{1,3})?)")
 DISJUNCT = 2  # in place of True, for a tie that leads on over a gap
-
-
-# Duration in ticks, pitch, step, unpitched, hidden, tied on and tied back: floats, which NumPy takes fastest.
-Note = tuple[float, ...]
-NOTE_WIDTH = 7
+# Duration in ticks, pitch, step, unpitched, hidden, tied on, tied back, and whether it is its token's first.
+_NOTE = struct.Struct("8d")
+_MOST_NOTE_BYTES = MAX_NOTES * _NOTE.size
 
 _PATHS = frozenset(("*^", "*v", "*x", "*+", "*-"))
 _NUMBERED = re.compile(r"\*(staff|part)(\d{1,4})(/\d{1,4})?")
 
-_TWO_STAFF_INSTRUMENTS = frozenset(
-    (
-        "piano",
-        "forte",
-        "cemba",
-        "clavi",
-        "organ",
-        "porta",
-        "reedo",
-        "hammd",
-        "celes",
-        "arpa",
-        "accor",
-        "synth",
-    )
-)
+_TWO_STAFF_INSTRUMENT = re.compile("piano|forte|cemba|clavi|organ|porta|reedo|hammd|celes|arpa|accor|synth")
 
 Record = tuple[int, str]  # line number and text
 
 _BAR_NUMBER = re.compile(r"=[^\d\t]{0,3}(\d{1,9}[a-z]?)")
 _MOST_WARNINGS = 20
-_ROW_WIDTH = 3 + NOTE_WIDTH
 
 # OTL@@DE is the title in its original language, and OTL@EN a translation.
 _TITLE = re.compile(r"!!!\s?(OTL|OPR)(\d*)(@@\w*)?(@\w*)?\s*:(.+)")
@@ -63,8 +46,8 @@ _OPENING = re.compile(r"\s*+(?:\*\*\S*+\s*+)++")
 
 
 @lru_cache(maxsize=2**15)
-def _token(text: str) -> tuple[float | None, tuple[Note, ...]]:
-    """The duration (None where none is given) and notes of a note, rest or chord.
+def _token(text: str) -> tuple[float | None, bytes]:
+    """The duration (None where none is given) and packed notes of a note, rest or chord.
 
     A chord lasts as its first note, whose length the others may leave out.
     """
@@ -73,7 +56,7 @@ def _token(text: str) -> tuple[float | None, tuple[Note, ...]]:
     durations = [_duration(member) for member in members]
     first = next((duration for duration in durations if duration is not None), None)
     tied_back = "]" in text or "_" in text  # older files close a tie on any one note of the chord
-    notes = []
+    notes = b""
     for member, duration in zip(members, durations, strict=True):
         letters = _PITCH.search(member)
         if "r" in member or not (letters or "R" in member):
@@ -86,9 +69,8 @@ def _token(text: str) -> tuple[float | None, tuple[Note, ...]]:
             raise ReadError(f"{member[:20]!r} is not a possible pitch")
         length = (first or 0) if duration is None else duration
         tied_on = DISJUNCT if "[[" in member or "__" in member else "[" in member or "_" in member
-        note = (length, pitch, step, "R" in member, "yy" in member, tied_on, tied_back)
-        notes.append(tuple(map(float, note)))
-    return first, tuple(notes)
+        notes += _NOTE.pack(length, pitch, step, "R" in member, "yy" in member, tied_on, tied_back, not notes)
+    return first, notes
 
 
 def _duration(member: str) -> float | None:
@@ -265,7 +247,7 @@ def _same_part(upper: Track, lower: Track, braced: set[int]) -> bool:
         return upper.part == lower.part
     if upper.instrument != lower.instrument or len({upper.name, lower.name} - {""}) > 1:
         return False
-    if upper.instrument in _TWO_STAFF_INSTRUMENTS:
+    if _TWO_STAFF_INSTRUMENT.fullmatch(upper.instrument):
         return True
     return bool(upper.staff) and (
         upper.staff == lower.staff or (upper.staff in braced and not upper.instrument)
@@ -333,7 +315,8 @@ class _Score:
         self.spines = Spines(columns)
         self.now: float = 0  # when the last line of notes starts, in ticks
         self.end: float = 0
-        self.rows: list[float] = []  # flat: onset, bar, lane and a Note for each note
+        self.notes = bytearray()
+        self.places: list[float] = []  # flat: onset, bar and lane for each token that has notes
         self.bar_onsets: list[float] = []
         self.meters: list[tuple[int, int]] = []
         self.printed: dict[int, str] = {}
@@ -386,19 +369,19 @@ class _Score:
         self.now = now
         if self.next_number is not None:
             self._start_bar(now)
-        rows, bar, soonest = self.rows, len(self.bar_onsets) - 1.0, now - TICK_TOLERANCE
+        bar, soonest = len(self.bar_onsets) - 1.0, now - TICK_TOLERANCE
         for spine, (duration, notes) in starting:
             if 0 < spine.end < soonest:
                 self.warnings.setdefault("the rhythms of the spines do not add up to the same time", number)
-            if duration is None and notes:
-                self.warnings.setdefault("a note with no length is read as a grace note", number)
             spine.end = now + (duration or 0)
-            if not spine.alternative:
-                for note in notes:
-                    rows += (now, bar, spine.lane)
-                    rows += note
-        if len(rows) > MAX_NOTES * _ROW_WIDTH:
-            check_limit(len(rows) // _ROW_WIDTH, MAX_NOTES, "notes")
+            if notes:
+                if duration is None:
+                    self.warnings.setdefault("a note with no length is read as a grace note", number)
+                if not spine.alternative:
+                    self.places += (now, bar, spine.lane)
+                    self.notes += notes
+        if len(self.notes) > _MOST_NOTE_BYTES:
+            check_limit(len(self.notes) // _NOTE.size, MAX_NOTES, "notes")
 
     def _pass_over(self, number: int, error: ReadError) -> None:
         self.fault = self.fault or f"line {number}: {error.reason}"
@@ -430,20 +413,20 @@ class _Score:
         parts = parts_of(self.spines)
         if not parts:
             raise ReadError("it has no **kern spine")
-        if not self.bar_onsets or (self.fault and not self.rows):
+        if not self.bar_onsets or (self.fault and not self.notes):
             raise ReadError(self.fault or "it has no notes")
-        rows = np.fromiter(self.rows, float, len(self.rows)).reshape(-1, _ROW_WIDTH)
-        onset, bar, lane, duration, pitch, step, unpitched, hidden, tied_on, tied_back = rows.T
+        columns = np.frombuffer(self.notes).reshape(-1, 8).T
+        duration, pitch, step, unpitched, hidden, tied_on, tied_back, is_first = columns
+        of_tokens = np.fromiter(self.places, float, len(self.places)).reshape(-1, 3)
+        onset, bar, lane = of_tokens.take(is_first.cumsum(dtype=int) - 1, axis=0).T
         end = self._latest_end()
-        if (
-            len(self.bar_onsets) > 1 and end <= self.bar_onsets[-1]
-        ):  # only grace notes follow the last bar line
+        if len(self.bar_onsets) > 1 and end <= self.bar_onsets[-1]:  # only grace notes follow the last line
             del self.bar_onsets[-1], self.meters[-1]
             bar = np.minimum(bar, len(self.meters) - 1)
         edges = pairwise([*self.bar_onsets, end])
         lengths = [(stop - start) / TICKS_PER_QUARTER for start, stop in edges]
         bars = numbered_bars(lengths, self.meters, self.printed)
-        part, staff, voice, percussion = np.array(places(self.spines, parts))[lane.astype(int)].T
+        part, staff, voice, percussion = np.array(places(self.spines, parts)).take(lane.astype(int), 0).T
         if (tied_on == DISJUNCT).any():
             _hold_over_gaps(onset, duration, pitch, part, tied_on, tied_back)
         notes = Notes.from_columns(

@@ -32,7 +32,9 @@ def decode(data: bytes) -> str:
 def lines_of(data: bytes) -> list[str]:
     """Lines, whichever way they end, without the byte-order marks that joined files keep."""
     check_limit(len(data), MAX_TEXT_BYTES, "bytes of text")
-    text = decode(data).replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n")
-    lines = text.replace("\r", "\n").split("\n", MAX_LINES)
+    text = decode(data).replace("\ufeff", "")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n", MAX_LINES)
     check_limit(len(lines), MAX_LINES, "lines")
     return lines
