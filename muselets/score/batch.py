@@ -12,8 +12,8 @@ import numpy as np
 
 from muselets.score.piece import NOTE_COLUMNS, Bars, Notes, Piece
 
-# Enough to make the calls cheap, and few enough for the arrays to stay in a core's cache.
-_BATCH_NOTES, _BATCH_PIECES = 20_000, 1_000
+# Enough that calls to NumPy, and passing the GIL between them, take little of the time.
+_BATCH_NOTES, _BATCH_PIECES = 40_000, 1_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,26 +10,25 @@ from muselets.compiled import kernel
 from muselets.cores import map_on_cores
 from muselets.score.batch import numbers_of, spans
 from muselets.words.occurrences import Found, Runs
-from muselets.words.vocabulary import Tally, Vocabulary
+from muselets.words.vocabulary import UNKNOWN, Tally, Vocabulary
 
 Job = TypeVar("Job", bound=Sized)
+Blocks = dict[int, tuple[sparse.csr_array, np.ndarray]]  # each batch's counts, and its columns' codes
 
 
 def tally_on_cores(find: Callable[[Job], Iterable[Found]], batches: Iterable[Job]) -> Tally:
     """Count what `find` yields for each batch. Counted words are dropped, so memory follows the matrix."""
-    tallies = list(map_on_cores(lambda batch: _tally_batch(find(batch), len(batch)), batches))
-    if len(tallies) == 1:
-        return tallies[0]
-    vocabulary, columns = _united([each.vocabulary for each in tallies])
-    indptr = np.append(0, np.concatenate([np.diff(each.counts.indptr) for each in tallies]).cumsum())
-    indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
-    data, indices, start = np.empty(indptr[-1], np.float32), np.empty(indptr[-1], indptr.dtype), 0
-    for column in columns:
-        counts = tallies.pop(0).counts
-        data[start : start + counts.nnz] = counts.data
-        indices[start : start + counts.nnz] = column.take(counts.indices)
-        start += counts.nnz
-    return Tally(sparse.csr_array((data, indices, indptr), (len(indptr) - 1, len(vocabulary))), vocabulary)
+    blocks: Blocks = {}
+    found: list[Vocabulary] = []  # first the words of most batches so far, then those that later ones add
+    waiting = 0
+    for each in map_on_cores(lambda batch: _tally_batch(find(batch), len(batch)), batches):
+        own = each.vocabulary
+        blocks[len(blocks)] = each.counts, own.codes
+        found.append(own[np.flatnonzero(found[0].columns(own.codes) == UNKNOWN)] if found else own)
+        if (waiting := waiting + len(found[-1])) > len(found[0]) / 4:  # so seldom that time stays linear
+            found, waiting = [_united(found)[0]], 0
+    vocabulary = _united(found)[0]
+    return Tally(_stacked(blocks, vocabulary), vocabulary)
 
 
 def side_by_side(pieces: Sequence[Runs]) -> list[Found]:
@@ -53,13 +52,31 @@ def _tally_batch(families: Iterable[Found], pieces: int) -> Tally:
 
 def _united(parts: Sequence[Vocabulary]) -> tuple[Vocabulary, list[np.ndarray]]:
     """One vocabulary from several in any order, and the columns in it of each one's words."""
-    codes, part = np.concatenate([each.codes for each in parts]), numbers_of(parts)
-    examples, _, words, _ = _count(codes, part, *_stretches(part))
-    order = np.argsort(codes[examples])
-    column = np.empty(len(order), np.int32)
-    column[order] = np.arange(len(order))
-    united = Vocabulary(Runs.joined([each.words for each in parts]), codes)[examples[order]]
-    return united, np.split(column[words], np.cumsum(list(map(len, parts)))[:-1])
+    codes = np.concatenate([each.codes for each in parts])
+    distinct, columns = np.unique(codes, return_inverse=True)
+    examples = np.empty(len(distinct), np.int64)
+    examples[columns] = np.arange(len(codes))
+    united = Vocabulary(Runs.joined([each.words for each in parts])[examples].packed(), distinct)
+    return united, np.split(columns.astype(np.int32), np.cumsum(list(map(len, parts)))[:-1])
+
+
+def _stacked(blocks: Blocks, vocabulary: Vocabulary) -> sparse.csr_array:
+    """Empties `blocks` as it goes, so that the counts are not held twice."""
+    indptr = np.append(0, np.concatenate([np.diff(counts.indptr) for counts, _ in blocks.values()]).cumsum())
+    indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
+    data, indices = np.empty(indptr[-1], np.float32), np.empty(indptr[-1], indptr.dtype)
+    stops = np.cumsum([counts.nnz for counts, _ in blocks.values()])
+
+    def move(block: int) -> None:
+        counts, codes = blocks.pop(block)
+        entries = np.s_[stops[block] - counts.nnz : stops[block]]
+        data[entries], indices[entries] = (
+            counts.data,
+            vocabulary.codes.searchsorted(codes).take(counts.indices),
+        )
+
+    list(map_on_cores(move, range(len(blocks))))
+    return sparse.csr_array((data, indices, indptr), (len(indptr) - 1, len(vocabulary)))
 
 
 def _stretches(piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
