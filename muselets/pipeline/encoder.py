@@ -152,14 +152,16 @@ class Encoded:
         wants_counts = getattr(classifier, "wants_counts", False)
         return acceptable_to(classifier, self.counts if wants_counts else self.features)
 
-    def locate(self, row: int) -> tuple[Occurrences, Matrix] | None:
+    def locate(
+        self, row: int, known: tuple[Occurrences, np.ndarray] | None = None
+    ) -> tuple[Occurrences, Matrix] | None:
         """Stretches of one piece, and how much each adds to each feature; None if the model cannot say."""
         model, piece = self.encoder.feature_model, self.prepared.pieces[row]
         if not hasattr(model, "locate"):
             return None
         at_hand = {} if self.mixtures is None else {"mixture": self.mixtures[row]}
         X = take_rows(self.inputs, np.array([row]))
-        return model.locate(piece, X, *self.encoder.known_words(piece), **at_hand)
+        return model.locate(piece, X, *(known or self.encoder.known_words(piece)), **at_hand)
 
 
 class Encoder(BaseEstimator):

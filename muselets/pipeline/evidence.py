@@ -6,6 +6,7 @@ shared is the margin, the winner's score minus the runner-up's, since a score al
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate, chain, tee
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,13 @@ from muselets.matrices import Matrix
 from muselets.pipeline.encoder import Encoded, acceptable_to
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.score import Piece
+from muselets.score.batch import Batch, batches, numbers_of
 from muselets.score.phrase import phrase_in
 from muselets.training.devices import threads_for
+from muselets.words.base import BatchTokeniser, Tokeniser
 from muselets.words.in_place import WordsInPlace
 from muselets.words.occurrences import ALL_PARTS, Occurrences
+from muselets.words.vocabulary import UNKNOWN
 
 _TELLING_WORDS = 3
 _MAX_PASSAGE_BARS = 4
@@ -75,26 +79,54 @@ def explain_each(
     chosen = model.classifiers_[model.classifier_name(classifier)]
     scores = class_scores(chosen, encoded.input_of(chosen))
 
-    def explain_row(row: int) -> Evidence:
-        return _explain(model, chosen, encoded[np.array([row])], scores[row], passages, against_all)
+    def explain_batch(start: int, batch: Batch) -> list[Evidence]:
+        found, columns, piece = known_words(model.encoder_.words, batch)
+        ends, explained = piece.searchsorted(np.arange(len(batch) + 1)), []
+        for row, own in enumerate(map(slice, ends, ends[1:]), start):
+            single = encoded[np.array([row])]
+            known = found[own], columns[own]
+            explained.append(_explain(model, chosen, single, known, scores[row], passages, against_all))
+        return explained
 
     parts = chosen, model.encoder_.words, model.encoder_.feature_model
     is_ours = all(type(part).__module__.startswith("muselets.") for part in parts)  # so safe on threads
-    return map_on_cores(explain_row, range(len(encoded)), max_threads=threads_for(*parts) if is_ours else 1)
+    threads = threads_for(*parts) if is_ours else 1
+    jobs, sizes = tee(batches(encoded.prepared.pieces))
+    starts = accumulate(map(len, sizes), initial=0)
+    return chain.from_iterable(map_on_cores(explain_batch, starts, jobs, max_threads=threads))
+
+
+def known_words(words: Tokeniser, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
+    """`Encoder.known_words` of piece after piece, and each word's piece."""
+    if isinstance(words, BatchTokeniser) and type(words).occurrences is BatchTokeniser.occurrences:
+        lots = list(words.find(batch))
+        parts, piece = [lot.occurrences() for lot in lots], np.concatenate([lot.piece for lot in lots])
+    else:
+        piece = numbers_of(parts := list(map(words.occurrences, batch.pieces)))
+    columns = words.vocabulary_.columns((found := Occurrences.joined(parts)).codes())
+    known = np.flatnonzero(columns != UNKNOWN)
+    known = known[np.argsort(piece[known], kind="stable")]
+    return found[known], columns[known], piece[known]
 
 
 def _explain(
-    model: MusicModel, chosen: Any, encoded: Encoded, scores: np.ndarray, passages: int, against_all: bool
+    model: MusicModel,
+    chosen: Any,
+    encoded: Encoded,
+    known: tuple[Occurrences, np.ndarray],
+    scores: np.ndarray,
+    passages: int,
+    against_all: bool,
 ) -> Evidence:
     piece = encoded.prepared.pieces[0]
     first, second = np.argsort(-scores, kind="stable")[:2]
     rivals = np.delete(np.arange(len(scores)), first) if against_all else [second]
     direction, margin = np.zeros(len(scores)), float(scores[first]) - float(np.mean(scores[rivals]))
     direction[first], direction[rivals] = 1, -1 / len(rivals)
-    if located := encoded.locate(0):
+    if located := encoded.locate(0, known):
         found, values = located[0], _passed_on(_feature_shares(model, chosen, encoded, direction), located[1])
     else:
-        found, values = _by_occlusion(model, chosen, encoded, direction, margin)
+        found, values = _by_occlusion(model, chosen, encoded, known[0], direction, margin)
 
     place = (found.part.astype(np.int64) - ALL_PARTS) * len(piece.bars) + found.bar
     places = np.flatnonzero(np.bincount(place))
@@ -155,11 +187,15 @@ def _passed_on(by_feature: np.ndarray, sources: Matrix) -> np.ndarray:
 
 
 def _by_occlusion(
-    model: MusicModel, classifier: Any, encoded: Encoded, direction: np.ndarray, margin: float
+    model: MusicModel,
+    classifier: Any,
+    encoded: Encoded,
+    found: Occurrences,
+    direction: np.ndarray,
+    margin: float,
 ) -> tuple[Occurrences, np.ndarray]:
     """For a model that cannot trace its features: what the margin loses without each stretch of bars."""
     piece = encoded.prepared.pieces[0]
-    found, _ = encoded.encoder.known_words(piece)
     stretch_of_bar = (
         np.arange(len(piece.bars)) * _OCCLUDED_STRETCHES // max(len(piece.bars), _OCCLUDED_STRETCHES)
     )

@@ -1,5 +1,6 @@
 """What sets the labels apart: their topics, their tree, and the passages and words that mark them."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from muselets.corpus import Corpus
 from muselets.evaluation.likeness import LabelTree, label_members
 from muselets.evaluation.topic_summary import largest
 from muselets.pipeline.encoder import Encoded
-from muselets.pipeline.evidence import explain_encoded
+from muselets.pipeline.evidence import explain_each
 from muselets.report.figures.diagrams import chord_diagram, dendrogram
 from muselets.report.figures.grids import shaded_grid
 from muselets.report.page import Page, Word, distinct_titles
@@ -77,16 +78,18 @@ def label_passages(page: Page, study: Study) -> dict[str, list[Example]]:
     rest = "the predict command shows them for any piece"
     page.limit(len(labels), _PASSAGE_LABELS, "Telling passages are engraved for the largest {} labels", rest)
     examples: dict[str, list[Example]] = {}
+    chosen: dict[int, str] = {}
     for label in labels[sorted(largest(sizes, _PASSAGE_LABELS))].tolist():
         right = np.flatnonzero((filed == label) & (found.labels == label) & ~found.is_refused)
         surest = rows[right[np.argsort(-found.confidence[right], kind="stable")]]
         first_of_group = np.sort(np.unique(corpus.groups[surest], return_index=True)[1])
         examples[label] = []
-        for row in surest[first_of_group[:_PASSAGES]].tolist():
-            evidence = explain_encoded(study.model, study.encoded[np.array([row])], None, 1, against_all=True)
-            if evidence.winner == label and evidence.for_winner:
-                shown = telling(page, corpus.pieces[row], evidence.for_winner[0])
-                examples[label].append(Example(row, title_of(row), shown))
+        chosen |= dict.fromkeys(surest[first_of_group[:_PASSAGES]].tolist(), label)
+    explained = explain_each(study.model, study.encoded[np.array([*chosen])], None, 1, True) if chosen else ()
+    for (row, label), evidence in zip(chosen.items(), explained, strict=True):
+        if evidence.winner == label and evidence.for_winner:
+            shown = telling(page, corpus.pieces[row], evidence.for_winner[0])
+            examples[label].append(Example(row, title_of(row), shown))
     return examples if any(examples.values()) else {}
 
 
@@ -95,7 +98,8 @@ def marker_words(
 ) -> dict[str, list[Word]]:
     if not markers:
         return {}
-    labels, sizes = list(markers), np.array([corpus.labels.count(label) for label in markers])
+    labels, pieces = list(markers), Counter(corpus.labels)
+    sizes = np.array([pieces[label] for label in labels])
     page.limit(
         len(labels),
         _MARKED_LABELS,

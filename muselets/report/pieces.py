@@ -1,19 +1,24 @@
 """The pieces as data for the page's table, map and strips of bars."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
+from muselets.pipeline.evidence import known_words
 from muselets.report.figures.diagrams import piece_map, project
 from muselets.report.figures.palette import TOPICS
 from muselets.report.page import Page, clipped, piece_file, piece_title
 from muselets.report.pitches import finds_keys, pitch_class_shares
 from muselets.score import Piece
+from muselets.score.batch import batches
 from muselets.score.key import Key
 from muselets.score.spelling import chromatic_scale
+from muselets.topics.base import TopicModel
 
 MAX_PIECES = 12_000
 TABLE_BYTES = 3_800_000
@@ -87,11 +92,10 @@ def piece_data(
     }
 
 
-def bar_topics(piece: Piece, bar: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+def bar_topics(bars: int, bar: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
     """Bars x topics: the mean over the words that start in each bar, or zeros."""
-    totals = np.zeros((len(piece.bars), posteriors.shape[1]))
-    np.add.at(totals, bar, posteriors)
-    return totals / np.maximum(np.bincount(bar, minlength=len(totals)), 1)[:, None]
+    starts_in = sparse.csc_array((np.ones(len(bar)), bar, np.arange(len(bar) + 1)), (bars, len(bar)))
+    return starts_in @ posteriors / np.maximum(np.bincount(bar, minlength=bars), 1)[:, None]
 
 
 def _listed_rows(corpus: Corpus, wanted: Iterable[int], answers: dict[int, Answer]) -> list[int]:
@@ -123,9 +127,9 @@ def _strips(
     if encoded.mixtures is None:
         return {}
     strips, size, notes = {}, 0, 0
-    for row, codes in zip(rows, _bar_codes(corpus, encoded, rows), strict=True):
-        strip = "".join(chr(_FIRST_CODE + code) if code >= 0 else " " for code in codes.tolist())
-        numbers = _bar_numbers(corpus.pieces[row].bars.number)
+    for row, (piece, codes) in zip(rows, _bar_codes(corpus, encoded, rows), strict=True):
+        strip = np.where(codes < 0, ord(" "), _FIRST_CODE + codes).astype("<u4").tobytes().decode("utf-32-le")
+        numbers = _bar_numbers(piece.bars.number)
         size, notes = size + _json_bytes(f"{strip}{numbers}"), notes + int(corpus.note_counts[row])
         if size > STRIP_BYTES or notes > _MAX_STRIP_NOTES:
             break
@@ -139,19 +143,37 @@ def _strips(
     return strips
 
 
-def _bar_codes(corpus: Corpus, encoded: Encoded, rows: list[int]) -> Iterable[np.ndarray]:
-    if finds_keys(encoded):  # all pieces at once is far quicker
-        yield from encoded.encoder.topics.bar_keys(encoded.inputs[rows])
-        return
-    for row in rows:
-        found, posteriors = encoded.locate(row)  # type: ignore[misc]
-        shares = bar_topics(corpus.pieces[row], found.bar, posteriors)
-        yield np.where(shares.any(axis=1), shares.argmax(axis=1), -1)
+def _bar_codes(corpus: Corpus, encoded: Encoded, rows: list[int]) -> Iterator[tuple[Piece, np.ndarray]]:
+    model, pieces = encoded.encoder.topics, (corpus.pieces[row] for row in rows)
+
+    def likeliest(bars: int, bar: np.ndarray, posteriors: Any) -> np.ndarray:
+        shares = bar_topics(bars, bar, posteriors)
+        return np.where(shares.any(axis=1), shares.argmax(axis=1), -1)
+
+    if finds_keys(encoded):
+        yield from zip(pieces, model.bar_keys(encoded.inputs[rows]), strict=True)
+    elif (
+        type(model).locate is TopicModel.locate
+    ):  # which takes the words of many pieces, each with its mixture
+        waiting = np.array(rows)
+        for batch in batches(pieces):
+            own, waiting = np.split(waiting, [len(batch)])
+            found, columns, piece = known_words(encoded.encoder.words, batch)
+            _, posteriors = model.locate(None, None, found, columns, encoded.features[own[piece]])
+            codes = likeliest(len(batch.bars), batch.first_bar[piece] + found.bar, posteriors)
+            yield from zip(batch.pieces, np.split(codes, batch.first_bar[1:]), strict=True)
+    else:
+        for row, each in zip(rows, pieces, strict=True):
+            found, posteriors = encoded.locate(row)  # type: ignore[misc]
+            yield each, likeliest(len(each.bars), found.bar, posteriors)
 
 
 def _bar_numbers(printed: tuple[str, ...]) -> int | str:
     """The first number if the rest count on from it, else all of them."""
-    for first in (0, 1):
-        if printed == tuple(map(str, range(first, first + len(printed)))):
-            return first
-    return "|".join(printed)
+    first = int(printed[:1] == ("1",))
+    return first if printed == _counting(first, len(printed)) else "|".join(printed)
+
+
+@lru_cache(maxsize=1024)
+def _counting(first: int, count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(first, first + count)))

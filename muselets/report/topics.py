@@ -91,7 +91,7 @@ def _best_bars(page: Page, study: Study, topic: int, row: int) -> Bars | None:
         return None
     onsets_per_bar = len(np.unique(piece.notes.onset.round(1))) / len(np.unique(piece.notes.bar))
     length = min(int(np.clip(round(_EXCERPT_ONSETS / onsets_per_bar), *_EXCERPT_BARS)), len(piece.bars))
-    shares = bar_topics(piece, found.bar, posteriors)[:, topic]
+    shares = bar_topics(len(piece.bars), found.bar, posteriors)[:, topic]
     first = int(np.convolve(shares, np.ones(length), "valid").argmax())
     within = (found.bar >= first) & (found.bar < first + length)
     whole = piece.bars.index_at(found.end - 1e-6) < first + length

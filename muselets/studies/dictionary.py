@@ -9,6 +9,8 @@ from scipy import sparse
 from scipy.special import xlogy
 from sklearn.base import clone
 
+from muselets.compiled import kernel
+from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.evaluation.likeness import label_members
 from muselets.sentences import Finding
@@ -95,21 +97,14 @@ class Dictionary(Result):
             "zipf": Table(["kind", "words", "slope", "intercept"], fits),
         }
         if self.markers:
+            rates = "rate_in_its_pieces", "rate_in_other_pieces"
+            rows = [
+                [label, rank, self.words.name(marker.column), *marker[1:]]
+                for label, its_markers in self.markers.items()
+                for rank, marker in enumerate(its_markers, start=1)
+            ]
             tables["distinctive_words"] = Table(
-                [
-                    "label",
-                    "rank",
-                    "word",
-                    "correlation",
-                    "rate_in_its_pieces",
-                    "rate_in_other_pieces",
-                    "pieces",
-                ],
-                [
-                    [label, rank, self.words.name(marker.column), *marker[1:]]
-                    for label, its_markers in self.markers.items()
-                    for rank, marker in enumerate(its_markers, start=1)
-                ],
+                ["label", "rank", "word", "correlation", *rates, "pieces"], rows
             )
         if self.export:
             names, corpus = self.words.get_feature_names_out(), self.corpus
@@ -167,13 +162,8 @@ class Dictionary(Result):
         words, entropies, views = self.words, self.entropies, self.words.views or [""]
         listed = self.by_frequency[: None if self.export else _LISTED_WITHOUT_EXPORT]
         for rank, at in enumerate(listed.tolist(), start=1):
-            row = [
-                rank,
-                words.name(at),
-                views[words.vocabulary_.words.view[at]],
-                self.totals[at],
-                self.pieces[at],
-            ]
+            view = views[words.vocabulary_.words.view[at]]
+            row = [rank, words.name(at), view, self.totals[at], self.pieces[at]]
             if entropies:
                 row += [ENTROPY_CLASSES[entropies.kind[at]], entropies.within[at], entropies.across[at]]
             yield row
@@ -267,44 +257,61 @@ def markers(
     A marker must occur in three of the label's `groups`, or in most of fewer than five. `words` rules out the
     views that it hardly weighs, which describe the edition and not the music.
     """
-    rates = counts.data / np.repeat(lengths, np.diff(counts.indptr))
-    roots = sparse.csr_array((np.sqrt(rates), counts.indices, counts.indptr), shape=counts.shape)
-    labelled = roots[np.concatenate(list(members.values()))]
-    size = labelled.shape[0]
-    mean = labelled.sum(axis=0) / size
-    all_rates = labelled.power(2).sum(axis=0)
-    all_pieces = np.bincount(labelled.indices, minlength=len(mean))
-    deviation = np.sqrt(np.maximum(all_rates / size - mean**2, 1e-18))
-    groups = np.arange(len(lengths)) if groups is None else groups
-    is_eligible = np.ones(counts.shape[1], bool)
+    width, size = counts.shape[1], sum(map(len, members.values()))
+    group = np.arange(len(lengths)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    is_eligible = np.ones(width, bool)
     if words is not None and (weights := words.weighting().view_weights) is not None:
         is_eligible = (np.array(weights) > _LEAST_WEIGHT * max(weights))[words.vocabulary_.words.view]
-    found = {}
-    for label, rows in members.items():
-        own, others = roots[rows], size - len(rows)
-        correlation = (own.sum(axis=0) / len(rows) - mean) / deviation * np.sqrt(len(rows) / others)
-        inside = own.power(2).sum(axis=0)
-        pieces = np.bincount(own.indices, minlength=len(mean))
+
+    def sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The words that these pieces have, and four rows: their roots, rates, pieces and groups."""
+        rows = rows[np.argsort(group[rows], kind="stable")]
+        totals = _word_sums(counts.data, counts.indices, counts.indptr, width, rows, group, lengths)
+        return (columns := np.flatnonzero(totals[:, 2])), totals[columns].T
+
+    by_label = list(map_on_cores(sums, list(members.values())))
+    everywhere, found = np.zeros((4, width)), {}
+    for columns, own in by_label:
+        everywhere[:, columns] += own
+    for (label, rows), (columns, (roots, inside, pieces, works)) in zip(
+        members.items(), by_label, strict=True
+    ):
+        all_roots, all_rates, all_pieces, _ = everywhere[:, columns]
+        mean, others = all_roots / size, size - len(rows)
+        deviation = np.sqrt(np.maximum(all_rates / size - mean**2, 1e-18))
+        correlation = (roots / len(rows) - mean) / deviation * np.sqrt(len(rows) / others)
         outside = np.where(pieces < all_pieces, np.maximum(all_rates - inside, 0) / others, 0)
-        works, work = np.unique(groups[rows], return_inverse=True)
-        by_work = sparse.csr_array((np.ones(len(rows)), (work, np.arange(len(rows))))) @ own
-        is_spread = np.bincount(by_work.indices, minlength=len(mean)) >= min(
-            _LEAST_GROUPS, len(works) // 2 + 1
-        )
+        is_spread = works >= min(_LEAST_GROUPS, len(np.unique(group[rows])) // 2 + 1)
         is_commoner = (correlation > 1e-4) & (inside / len(rows) > 1.01 * outside)
-        candidates = np.flatnonzero(is_commoner & is_spread & is_eligible)
+        candidates = np.flatnonzero(is_commoner & is_spread & is_eligible[columns])
         best = candidates[np.argsort(-correlation[candidates], kind="stable")[:_DISTINCTIVE_WORDS]]
         if words is not None:  # two views may name one pattern alike
-            names = [words.name(at) for at in best.tolist()]
+            names = [words.name(at) for at in columns[best].tolist()]
             best = best[np.sort(np.unique(names, return_index=True)[1])]
-        found[label] = [
-            Marker(
-                int(at),
-                float(correlation[at]),
-                float(inside[at] / len(rows)),
-                float(outside[at]),
-                int(pieces[at]),
-            )
-            for at in best
-        ]
+        figures = columns, correlation, inside / len(rows), outside, pieces.astype(int)
+        found[label] = list(map(Marker, *(each[best].tolist() for each in figures)))
     return found
+
+
+@kernel()
+def _word_sums(
+    counts: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    width: int,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    lengths: np.ndarray,
+) -> np.ndarray:
+    """Over `rows` of a CSR matrix, which come group by group."""
+    totals, last_group, group = np.zeros((width, 4)), np.zeros(width, np.int32), 0
+    for at, row in enumerate(rows):
+        group += at == 0 or groups[row] != groups[rows[at - 1]]
+        for entry in range(starts[row], starts[row + 1]):
+            word, rate = columns[entry], counts[entry] / lengths[row]
+            totals[word, 0] += np.sqrt(rate)
+            totals[word, 1] += rate
+            totals[word, 2] += 1
+            totals[word, 3] += last_group[word] != group
+            last_group[word] = group
+    return totals
