@@ -1,14 +1,18 @@
-"""A random forest: grown by scikit-learn, kept and read as plain arrays."""
+"""A random forest (Breiman 2001), kept as plain arrays.
+
+A study grows thousands of small trees, and scikit-learn takes longer to set one up than it takes to grow.
+"""
 
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
 
 from muselets.checks import check_choice, check_whole
-from muselets.cores import map_on_cores
+from muselets.compiled import kernel
+from muselets.cores import available_cores, map_on_cores
 from muselets.matrices import Matrix
 
 from .base import Classifier, Problem, heaviest_columns
@@ -16,9 +20,9 @@ from .base import Classifier, Problem, heaviest_columns
 _MAX_DRAWS = 10_000  # pieces per tree, which bounds its time and size
 _SPARSE_COLUMNS = 2000  # a split on a rare word peels off a few pieces: slow, and little use
 _TUNING_ROWS = 2000
-_FEW_CLASSES = 18
 _SMOOTHING = 0.5  # trees' votes, shared among all classes so that no score is infinite
-_CHUNK_VALUES = 1 << 22
+_CHUNK_VALUES = 1 << 24  # the most that are made dense at a time
+_FEW_KEYS = 32  # for which insertion beats a radix sort
 
 
 class Trees(NamedTuple):
@@ -38,25 +42,14 @@ class Trees(NamedTuple):
             features, columns = features[:, tested], np.where(columns < 0, -1, position)
         step = max(1, _CHUNK_VALUES // max(features.shape[1], 8 * len(self.roots)))
         chunks = (features[start : start + step] for start in range(0, features.shape[0], step))
-        return np.concatenate([self._descend(chunk, columns) for chunk in chunks])
+        nodes = self.roots, columns.astype(np.int32), self.thresholds, self.children
+        return np.concatenate([_descend(_dense(chunk), *nodes) for chunk in chunks])
 
     def tally(self, leaves: np.ndarray, counts: np.ndarray | float = 1.0) -> np.ndarray:
         """Pieces x classes: the votes of the `leaves`, each counted `counts` times."""
         starts = np.arange(0, leaves.size + 1, leaves.shape[1])
         parts = np.broadcast_to(counts, leaves.shape).astype(np.float64).ravel(), leaves.ravel(), starts
         return (sparse.csr_array(parts, shape=(len(leaves), len(self.columns))) @ self.votes).toarray()
-
-    def _descend(self, features: Matrix, columns: np.ndarray) -> np.ndarray:
-        values = (features if isinstance(features, np.ndarray) else features.toarray()).astype(np.float32)
-        leaves = np.tile(self.roots, len(values))
-        walking = np.flatnonzero(columns[leaves] >= 0)
-        nodes, offsets = leaves[walking], walking // len(self.roots) * values.shape[1]
-        while len(walking):
-            is_above = values.take(offsets + columns.take(nodes)) > self.thresholds.take(nodes)
-            leaves[walking] = nodes = self.children.take(2 * nodes + is_above)
-            inner = np.flatnonzero(columns.take(nodes) >= 0)
-            walking, nodes, offsets = walking.take(inner), nodes.take(inner), offsets.take(inner)
-        return leaves.reshape(len(values), -1)
 
 
 class Forest(Classifier):
@@ -126,45 +119,150 @@ class Forest(Classifier):
 
     def _grow(self, problem: Problem, features_per_split: int, units: np.ndarray) -> tuple[Trees, np.ndarray]:
         """Return the trees, and how often each drew each piece. Pieces of one unit are drawn together."""
-        # RandomForestClassifier spends longer on cloning and checking than a small tree takes to grow.
-        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-        features: Any = problem.features
-        features = features.tocsc() if problem.is_sparse else np.asfortranarray(features, np.float32)
-        count = units.max() + 1
-        rng = np.random.default_rng(self.seed)
+        count, rng = units.max() + 1, np.random.default_rng(self.seed)
         picks = rng.integers(count, size=(self.trees, min(count, _MAX_DRAWS)))
         draws = np.array([np.bincount(row, minlength=count).astype(np.uint16) for row in picks])[:, units]
+        seeds = rng.integers(2**32, size=self.trees)
 
-        # Squared error on one-hot labels is the Gini impurity. A regressor skips slow checks of the labels,
-        # but costs more with each class.
-        kind = DecisionTreeRegressor if problem.classes <= _FEW_CLASSES else DecisionTreeClassifier
-        targets = problem.one_hot if kind is DecisionTreeRegressor else problem.labels
+        def grow(trees: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+            rows = np.flatnonzero(draws[trees].any(axis=0))
+            values, labels = _dense(problem.features[rows].T), problem.labels[rows]
+            ranks, found = _ranks(values), []
+            for tree in trees:
+                own = draws[tree, rows].astype(np.int64)
+                *nodes, leaves = _grow_tree(values, ranks, labels, own, features_per_split, seeds[tree])
+                found.append((*nodes, leaves[own > 0], labels[own > 0], own[own > 0]))
+            return found
 
-        def grow_one(times_drawn: np.ndarray, bits: np.random.BitGenerator) -> Any:
-            model = kind(max_features=features_per_split, random_state=np.random.RandomState(bits))
-            with config_context(skip_parameter_validation=True, assume_finite=True):
-                return model.fit(features, targets, times_drawn, check_input=False).tree_
+        # Trees share the ranks of the values, unless the whole table is too large to make dense.
+        is_small = len(units) * problem.features.shape[1] <= _CHUNK_VALUES and len(units) <= 5 * _MAX_DRAWS
+        shares = np.array_split(
+            np.arange(self.trees), min(available_cores(), self.trees) if is_small else self.trees
+        )
+        columns, thresholds, children, leaves, labels, weights = zip(
+            *chain(*map_on_cores(grow, shares)), strict=True
+        )
+        sizes = list(map(len, columns))
+        roots, weight = np.cumsum([0, *sizes[:-1]]), np.concatenate(weights)
+        leaf = np.concatenate(leaves) + np.repeat(roots, list(map(len, leaves)))
+        votes = weight / np.bincount(leaf, weight)[leaf], (leaf, np.concatenate(labels))
+        return Trees(
+            roots=roots,
+            columns=np.concatenate(columns),
+            thresholds=np.concatenate(thresholds),
+            children=(np.concatenate(children) + np.repeat(roots, sizes)[:, None]).astype(np.int32),
+            votes=sparse.csr_array(votes, (sum(sizes), problem.classes)),
+        ), draws
 
-        grown = list(map_on_cores(grow_one, list(draws), rng.bit_generator.spawn(self.trees)))
-        return _joined(grown), draws
 
-
-def _joined(grown: list[Any]) -> Trees:
-    """From scikit-learn's trees."""
-    sizes = [tree.node_count for tree in grown]
-    roots = np.cumsum([0, *sizes[:-1]])
-    children = np.concatenate([np.column_stack([tree.children_left, tree.children_right]) for tree in grown])
-    votes = []
-    for root, tree in zip(roots, grown, strict=True):
-        shares = tree.value.reshape(tree.node_count, -1)
-        nodes, labels = ((shares > 0) & (tree.children_left < 0)[:, None]).nonzero()
-        votes.append((shares[nodes, labels], root + nodes, labels))
-    values, nodes, labels = map(np.concatenate, zip(*votes, strict=True))
-    return Trees(
-        roots=roots,
-        columns=np.concatenate([tree.feature for tree in grown]).clip(min=-1).astype(np.int32),
-        thresholds=np.concatenate([tree.threshold for tree in grown]),
-        children=(children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
-        votes=sparse.csr_array((values, (nodes, labels)), (len(children), shares.shape[1])),
+def _dense(features: Matrix) -> np.ndarray:
+    return np.array(
+        features if isinstance(features, np.ndarray) else features.toarray(), np.float32, order="C"
     )
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's place among the distinct values of its row."""
+    order, ranks = values.argsort(axis=1), np.zeros(values.shape, np.uint32)
+    rises = np.diff(np.take_along_axis(values, order, axis=1), axis=1) > 0
+    np.put_along_axis(ranks, order[:, 1:], rises.cumsum(axis=1, dtype=np.uint32), axis=1)
+    return ranks
+
+
+@kernel()
+def _grow_tree(
+    values: np.ndarray, ranks: np.ndarray, labels: np.ndarray, draws: np.ndarray, tries: int, seed: int
+) -> tuple:
+    """Split until each leaf is pure. `values` is columns x pieces. Also returns each drawn piece's leaf.
+
+    The best split by Gini impurity has the largest sum, over its two sides, of squared class sizes / size.
+    """
+    np.random.seed(seed)  # numba keeps this state for each thread
+    rows, order = np.nonzero(draws)[0], np.arange(len(values))
+    columns, thresholds = np.full(2 * len(rows), -1, np.int32), np.zeros(2 * len(rows))
+    children, spans = np.zeros((len(columns), 2), np.int64), np.zeros((len(columns), 2), np.int64)
+    keys, spare, leaves = np.empty_like(rows), np.empty_like(rows), np.zeros_like(draws)
+    totals, upper = np.zeros(labels.max() + 1, np.int64), np.zeros(labels.max() + 1, np.int64)
+    digits, spans[0, 1], node, nodes = np.zeros(257, np.int64), len(rows), 0, 1
+    while node < nodes:
+        own = rows[spans[node, 0] : spans[node, 1]]
+        totals[:], size, squares = 0, 0, 0
+        for row in own:
+            squares += draws[row] * (2 * totals[labels[row]] + draws[row])
+            totals[labels[row]] += draws[row]
+            leaves[row], size = node, size + draws[row]
+        best, least_above, tried = 0.0, 0.0, 0
+        while squares < size**2 and tried < len(order) and (tried < tries or best == 0):
+            other = tried + int(np.random.random() * (len(order) - tried))
+            column, order[other] = order[other], order[tried]
+            order[tried], tried = column, tried + 1
+            higher = 0  # most words' weights are 0, the lowest value, and those need no sorting
+            for row in own:
+                keys[higher] = np.int64(ranks[column, row]) << 32 | row
+                higher += ranks[column, row] > 0
+            ordered = _sorted_keys(keys[:higher], spare[:higher], digits)
+            upper[:], above, squares_above, squares_below = 0, 0, 0, squares
+            for at in range(higher - 1, -1, -1):
+                row = ordered[at] & 0xFFFFFFFF
+                label, weight = labels[row], draws[row]
+                squares_above += weight * (2 * upper[label] + weight)
+                squares_below -= weight * (2 * (totals[label] - upper[label]) - weight)
+                upper[label], above = upper[label] + weight, above + weight
+                if above < size and (at == 0 or ordered[at] >> 32 != ordered[at - 1] >> 32):
+                    purity = (squares_below * above + squares_above * (size - above)) / (
+                        above * (size - above)
+                    )
+                    if purity > best:
+                        best, columns[node], least_above = purity, column, values[column, row]
+        if best > 0:
+            middle, most_below = 0, -np.inf
+            for at in range(len(own)):
+                value = values[columns[node], own[at]]
+                if value < least_above:
+                    own[middle], own[at] = own[at], own[middle]
+                    middle, most_below = middle + 1, max(most_below, value)
+            thresholds[node] = (most_below + least_above) / 2
+            children[node, 0], children[node, 1] = nodes, nodes + 1
+            spans[nodes, 0], spans[nodes + 1, 1] = spans[node, 0], spans[node, 1]
+            spans[nodes, 1] = spans[nodes + 1, 0] = spans[node, 0] + middle
+            nodes += 2
+        node += 1
+    return columns[:nodes], thresholds[:nodes], children[:nodes], leaves
+
+
+@kernel()
+def _sorted_keys(keys: np.ndarray, spare: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """In order of their upper 32 bits, as one of the first two arrays. All three are overwritten."""
+    if len(keys) <= _FEW_KEYS:
+        for at in range(1, len(keys)):
+            key, place = keys[at], at
+            while place > 0 and keys[place - 1] >> 32 > key >> 32:
+                keys[place], place = keys[place - 1], place - 1
+            keys[place] = key
+        return keys
+    shift, highest = 32, keys.max()
+    while shift < 64 and highest >> shift:
+        starts[:] = 0
+        for key in keys:
+            starts[(key >> shift & 255) + 1] += 1
+        for digit in range(255):
+            starts[digit + 1] += starts[digit]
+        for key in keys:
+            spare[starts[key >> shift & 255]] = key
+            starts[key >> shift & 255] += 1
+        keys, spare, shift = spare, keys, shift + 8
+    return keys
+
+
+@kernel(boundscheck=True)  # the trees may come from a damaged checkpoint
+def _descend(
+    values: np.ndarray, roots: np.ndarray, columns: np.ndarray, thresholds: np.ndarray, children: np.ndarray
+) -> np.ndarray:
+    leaves = np.empty((len(values), len(roots)), np.int64)
+    for tree in range(len(roots)):
+        for piece in range(len(values)):
+            node = roots[tree]
+            while columns[node] >= 0:
+                node = children[node, np.int64(values[piece, columns[node]] > thresholds[node])]
+            leaves[piece, tree] = node
+    return leaves

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from muselets.classifiers import forest, knn
 from muselets.classifiers.forest import Forest
@@ -48,21 +49,37 @@ def test_k_is_not_chosen_on_copies_from_the_same_group():
 
 
 @pytest.mark.parametrize("data", [proportions, weights])
-def test_stored_trees_vote_as_scikit_learns_own(monkeypatch, data):
-    monkeypatch.setattr(forest, "_CHUNK_VALUES", 1000)
-    features, labels = data(150, lean=1.0)
-    peer = RandomForestClassifier(7, min_samples_leaf=2, random_state=0).fit(features[:90], labels[:90])
-    trees = forest._joined([model.tree_ for model in peer.estimators_])
-    np.testing.assert_allclose(trees.tally(trees.leaves(features)) / 7, peer.predict_proba(features))
+@pytest.mark.parametrize("rounding", [1, 6])
+def test_each_split_is_the_one_that_scikit_learn_finds_best(data, rounding):
+    features, labels = data(600, lean=1.0)
+    table = np.round(sparse.csr_array(features).toarray()[:, :12] - 0.2, rounding).astype(np.float32)
+    trees, [draws] = Forest(1)._grow(Forest()._problem(table, labels), table.shape[1], np.arange(600))
+
+    def impurity(rows, is_low):
+        sides = [np.bincount(labels[side], draws[side]) for side in (rows[is_low], rows[~is_low])]
+        return sum(side.sum() - side @ side / side.sum() for side in sides)
+
+    waiting, leaves = [(0, np.flatnonzero(draws))], trees.leaves(table)[:, 0]
+    for node, rows in waiting:
+        peer = DecisionTreeClassifier(max_depth=1).fit(table[rows], labels[rows], draws[rows]).tree_
+        assert (trees.columns[node] < 0) == (peer.node_count == 1)
+        if peer.node_count == 1:
+            shares = np.bincount(labels[rows], draws[rows], 3) / draws[rows].sum()
+            assert trees.votes[[node]].toarray()[0] == pytest.approx(shares) and set(leaves[rows]) == {node}
+            continue
+        is_low = table[rows, trees.columns[node]] <= trees.thresholds[node]
+        assert impurity(rows, is_low) == pytest.approx(
+            impurity(rows, table[rows, peer.feature[0]] <= peer.threshold[0])
+        )
+        waiting += zip(trees.children[node], (rows[is_low], rows[~is_low]), strict=True)
 
 
 @pytest.mark.parametrize("data", [proportions, weights])
-def test_regression_trees_on_one_hot_labels_vote_as_gini_trees(monkeypatch, data):
+def test_a_table_too_large_to_make_dense_grows_the_same_forest(monkeypatch, data):
     features, labels = data(150, lean=2.0)
-    few = Forest(20).fit(features[:90], labels[:90]).predict_proba(features)
-    monkeypatch.setattr(forest, "_FEW_CLASSES", 0)
-    many = Forest(20).fit(features[:90], labels[:90]).predict_proba(features)
-    assert np.abs(few - many).mean() < 0.01  # rounding may settle a tie otherwise
+    whole = Forest(10).fit(features[:90], labels[:90]).predict_proba(features)
+    monkeypatch.setattr(forest, "_CHUNK_VALUES", 100)
+    np.testing.assert_allclose(Forest(10).fit(features[:90], labels[:90]).predict_proba(features), whole)
 
 
 def test_the_forest_is_as_accurate_as_scikit_learns():
