@@ -30,6 +30,7 @@ from .least_squares import GramRegression, SparseRegression, cholesky, regressio
 
 _STEP_VALUES = 1 << 20  # the most in one step's activations, which should stay in the cache
 _SVM_TOLERANCE = 1e-4  # of the loss, per epoch
+_HESSIAN_ROUNDS, _HESSIAN_WORK = 5, 2e8  # the most multiply-adds in a round
 _TUNING_ROWS = 1500
 _INNER_FOLDS = 3
 _RESTARTS = 3  # so small a network often stops at a poor minimum
@@ -51,7 +52,9 @@ class Run(NamedTuple):
         monitor = self.monitor and dataclasses.replace(self.monitor, snapshot=None)  # too short to resume
         options = copy.deepcopy(self.options)  # callbacks keep state
         device = torch.device(self.device)
-        fit(module, data, device=device, options=options, monitor=monitor, log_every_n_steps=1, **defaults)
+        if self.options or "log_every_n_steps" not in defaults:  # a user's callback may watch every step
+            defaults["log_every_n_steps"] = 1
+        fit(module, data, device=device, options=options, monitor=monitor, **defaults)
 
 
 class FullBatches(LightningDataModule):
@@ -129,6 +132,21 @@ class MLP(nn.Module):
         return inputs.float().to(device), labels[:, None, None].to(device)
 
 
+class CrossEntropy(torch.autograd.Function):
+    """Summed over logits whose third dimension is the classes, where torch's own is slow."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        context.chances, context.is_piece = logits.softmax(2), labels >= 0
+        context.own = labels.relu().expand(-1, logits.shape[1], -1, -1)
+        return -(context.chances.gather(2, context.own).clamp_(min=1e-37).log_() * context.is_piece).sum()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        scale = (gradient * context.is_piece).to(context.chances.dtype)
+        return context.chances.mul_(scale).scatter_add_(2, context.own, -scale.expand_as(context.own)), None
+
+
 class MLPModule(LightningModule):
     """Trains stacks by Rprop, which moves each weight by its own gradient, so no network affects another.
 
@@ -150,10 +168,8 @@ class MLPModule(LightningModule):
         losses = []
         for index, (inputs, labels) in batch.items():
             stack, logits = self.stacks[index], self.stacks[index](inputs)
-            # Up to three times as fast as `cross_entropy`, with the classes in this dimension.
-            own = logits.log_softmax(2).gather(2, labels.relu().expand(-1, logits.shape[1], -1, -1))
-            losses.append((stack.decays * stack.weights**2).sum() - (own * (labels >= 0)).sum())
-            if self.logs_steps:
+            losses.append((stack.decays * stack.weights**2).sum() + CrossEntropy.apply(logits, labels))
+            if self.logs_steps and (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
                 self.log("train_loss", losses[-1] / (labels >= 0).sum() / logits.shape[1])
                 self.log("train_accuracy", _accuracy(logits.mean(1), labels[:, 0, 0], logits.shape[2]))
         return torch.stack(losses).sum()
@@ -210,7 +226,13 @@ def _train_tasks(tasks: list[Task], seed: int, run: Run) -> list[tuple[np.ndarra
             stop = _stop("val_improving", stopping_threshold=1)
             run.fit(module, data, callbacks=[stop], max_epochs=30, check_val_every_n_epoch=10)
         else:
-            run.fit(module, ValidatedBatches(batches(False), []), max_epochs=80, limit_val_batches=0)
+            run.fit(
+                module,
+                ValidatedBatches(batches(False), []),
+                max_epochs=80,
+                limit_val_batches=0,
+                log_every_n_steps=5,
+            )
         for indices, stack, scores in zip(share, stacks, module.scores, strict=True):
             parts = (np.split(each.detach().float().cpu().numpy(), len(indices)) for each in stack.layers())
             for index, score, first, second, bias in zip(indices, scores, *parts, strict=True):
@@ -237,13 +259,13 @@ class SparseProduct(torch.autograd.Function):
 
 
 class SVMHead(nn.Module):
-    """A linear SVM for each class of one problem. The last column of `weights` is the bias.
+    """A linear SVM for each class of one problem. The last column of the weights is the bias.
 
     Its inputs are standardised dense features, the Cholesky factor of sparse features' Gram matrix, or where
     that does not pay, the sparse features. The factor has the same inner products in far fewer columns.
     """
 
-    def __init__(self, problem: Problem, device: str) -> None:
+    def __init__(self, problem: Problem, cost: float, device: str) -> None:
         super().__init__()
         solver = self.solver = regression(problem.features, device)
         table: Any = solver.features
@@ -258,17 +280,40 @@ class SVMHead(nn.Module):
         else:
             self.inputs = nn.functional.pad(table.float() - mean, (0, 1), value=scale).T.contiguous()
         self.labels = torch.tensor(problem.labels, device=device)
-        self.weights = nn.Parameter(torch.zeros(problem.classes, table.shape[1] + 1))
+        self.is_own = self.labels == torch.arange(problem.classes, device=device)[:, None]
+        self.coordinates = nn.Parameter(torch.zeros(problem.classes, table.shape[1] + 1))
+        is_small = not problem.is_sparse and problem.classes * table.numel() * table.shape[1] <= _HESSIAN_WORK
+        self.origin, self.axes = self._preconditioned(cost) if is_small else (None, None)
 
-    def forward(self, inputs: Any) -> Tensor:
-        """Margins, classes x pieces, from columns x pieces or from a sparse matrix and its transpose."""
+    def _preconditioned(self, cost: float) -> tuple[Tensor, Tensor]:
+        """A start, and axes along which the loss is about equally curved. L-BFGS then takes a fifth as long.
+
+        Each round fits least squares to the pieces that are inside the margin.
+        """
+        inputs, signs = self.inputs.double(), 2.0 * self.is_own - 1
+        identity = torch.eye(len(inputs), dtype=inputs.dtype, device=inputs.device)
+        inside = inputs.expand(len(signs), -1, -1)
+        for _ in range(_HESSIAN_ROUNDS):
+            factor = torch.linalg.cholesky_ex(inside @ inputs.T + identity * (0.5 / cost + 1e-6))[0]
+            start = torch.cholesky_solve((inside * signs[:, None]).sum(2, keepdim=True), factor).mT
+            inside = inputs * (signs[:, None] * (start @ inputs) < 1)
+        return start.float(), torch.linalg.solve_triangular(factor, identity, upper=False).float()
+
+    def weights(self) -> Tensor:
+        if self.origin is None or self.axes is None:
+            return self.coordinates
+        return torch.baddbmm(self.origin, self.coordinates.to(self.axes.device)[:, None], self.axes)[:, 0]
+
+    def forward(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        """The margins, classes x pieces, and the weights. Sparse inputs come with their transpose."""
+        weights = self.weights()
         if isinstance(inputs, Tensor):
-            return self.weights @ inputs
-        return (SparseProduct.apply(self.weights.T[:-1], *inputs) + self.weights @ self.to_intercept).T
+            return weights @ inputs, weights
+        return (SparseProduct.apply(weights.T[:-1], *inputs) + weights @ self.to_intercept).T, weights
 
     def linear_form(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights and intercept for the features as given."""
-        weights = self.weights.detach().T.to(self.to_intercept.device)
+        weights = self.weights().detach().T.to(self.to_intercept.device)
         weights, intercept = weights[:-1], (self.to_intercept @ weights).double()
         if not isinstance(self.inputs, Tensor):
             return weights.cpu().numpy(), intercept.cpu().numpy()
@@ -301,11 +346,11 @@ class SVMModule(LightningModule):
 
     def _descend(self, index: int, inputs: Any, labels: Tensor) -> None:
         head, losses = self.heads[index], []
-        is_own = labels == torch.arange(len(head.weights), device=labels.device)[:, None]
-        low, high = torch.where(is_own, 1.0, -torch.inf), torch.where(is_own, torch.inf, -1.0)
+        low, high = torch.where(head.is_own, 1.0, -torch.inf), torch.where(head.is_own, torch.inf, -1.0)
 
         def closure() -> Tensor:
-            head.weights.grad, margins, weights = None, head(inputs), head.weights[:, :-1].flatten()
+            head.coordinates.grad, (margins, weights) = None, head(inputs)
+            weights = weights[:, :-1].flatten()
             # The squared hinge is the squared distance to the nearest margin that costs nothing.
             hinge = nn.functional.mse_loss(margins, margins.detach().clamp(low, high), reduction="sum")
             loss = hinge.add(weights @ weights, alpha=0.5 / self.cost)
@@ -318,14 +363,14 @@ class SVMModule(LightningModule):
         self.decreases[index] = 1 - min(losses) / losses[0]
         if self.logs_steps:
             self.log("train_loss", self.cost * min(losses) / len(labels))
-            self.log("train_accuracy", _accuracy(head(inputs).T, labels, len(is_own)))
+            self.log("train_accuracy", _accuracy(head(inputs)[0].T, labels, len(low)))
 
 
 def train_svms(problems: list[Problem], cost: float, run: Run) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each problem's weights and intercept. Small problems share a Trainer."""
 
     def train(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        heads = [SVMHead(problems[index], run.device) for index in indices]
+        heads = [SVMHead(problems[index], cost, run.device) for index in indices]
         data = FullBatches([(head.inputs, head.labels) for head in heads])
         module = SVMModule(heads, cost, logs_steps=bool(run.options or run.monitor))
         stop = _stop("loss_decrease", stopping_threshold=_SVM_TOLERANCE)
