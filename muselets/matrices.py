@@ -48,12 +48,18 @@ def checked_matrix(
         "ensure_min_samples": int(is_training),
         "ensure_min_features": int(is_training),
     }
+    # scikit-learn's checks take longer than scoring a fold, and what a study passes needs none of them.
+    is_plain = (
+        (type(X) is np.ndarray or isinstance(X, sparse.csr_array)) and X.ndim == 2 and X.dtype.kind == "f"
+    )
+    is_known = is_plain and not reset and not hasattr(estimator, "feature_names_in_")
     try:
-        X = (
-            check_array(X, **rules)
-            if estimator is None
-            else validate_data(estimator, X, reset=reset, **rules)
-        )
+        if not is_known or X.shape[1] != getattr(estimator, "n_features_in_", X.shape[1]):
+            X = (
+                check_array(X, **rules)
+                if estimator is None
+                else validate_data(estimator, X, reset=reset, **rules)
+            )
         if X.dtype == object:  # a list with None in it
             X = X.astype(np.float64)
     except (TypeError, ValueError) as error:

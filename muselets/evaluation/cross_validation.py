@@ -22,7 +22,7 @@ from muselets.evaluation.baselines import (
 from muselets.evaluation.finished_folds import FinishedFolds, FoldResult
 from muselets.evaluation.folds import UNTESTED, Folds, Split
 from muselets.evaluation.scores import Comparison, Outcome, confusion, score
-from muselets.pipeline.encoder import Encoded, fit_features_of_each
+from muselets.pipeline.encoder import Encoded, fit_features_of_each, threads_among
 from muselets.pipeline.model import MusicModel, class_scores, fit_classifier
 from muselets.pipeline.sections import most_foreign_windows
 from muselets.topics.base import TopicModel
@@ -149,9 +149,9 @@ def _results_of(
             predicted = scores_for(classifier, sample, classes).argmax(axis=1)
             training[name] = confusion(predicted, truth, len(classes))
         if repeat == 0 and test.encoder.reads != "corpus":
-            for row in _evenly(len(at), _WINDOWED_PIECES / len(folds.rows)):
-                label = str(classes[folds.truth[at[row]]])
-                stretches += most_foreign_windows(test.encoder, classifiers, test.prepared.pieces[row], label)
+            rows = _evenly(len(at), _WINDOWED_PIECES / len(folds.rows))
+            pieces, labels = [test.prepared.pieces[row] for row in rows], classes[folds.truth[at[rows]]]
+            stretches += most_foreign_windows(test.encoder, classifiers, pieces, labels)
         words = np.array([test.unknown, test.lengths, test.unknown_share])
         return {
             "scores": scores,
@@ -161,13 +161,8 @@ def _results_of(
             "baselines": {},
         }
 
-    # An outside tokeniser or network may keep state between calls.
-    is_ours = all(
-        type(part).__module__.startswith("muselets.")
-        for part in (model.words, model if model.topics is None else model.topics)
-    )
-    with serial_operations() if is_ours else nullcontext():
-        threads = threads_for(*batch[0].classifiers.values(), batch[0].train.encoder.topics) if is_ours else 1
+    threads = threads_among(model.words, batch[0].train.encoder.topics, *batch[0].classifiers.values())
+    with nullcontext() if threads == 1 else serial_operations():
         results = list(map_on_cores(result_of, batch, max_threads=threads))
     trials = [
         (Sample(corpus, split.train, train), Sample(corpus, folds.rows[split.test], test))

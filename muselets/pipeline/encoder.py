@@ -19,10 +19,12 @@ from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.features import FeatureModel
 from muselets.matrices import Matrix, checked_matrix
 from muselets.score import Piece
+from muselets.score.batch import Batch, numbers_of
 from muselets.tables import Table
 from muselets.topics.base import TopicModel
+from muselets.training.devices import threads_for
 from muselets.training.monitor import Monitor
-from muselets.words.base import Tokeniser, require_pieces
+from muselets.words.base import BatchTokeniser, Tokeniser, require_pieces
 from muselets.words.occurrences import MAX_VIEWS, Occurrences
 from muselets.words.vocabulary import UNKNOWN, Tally
 from muselets.words.weights import Counts, TfIdf, capped
@@ -89,7 +91,10 @@ class Encoded:
     def inputs(self) -> Any:
         """What the feature model reads."""
         if self.encoder.reads == "sequences":
-            return [_in_time_order(*self.encoder.known_words(piece)) for piece in self.prepared.pieces]
+            return [
+                _in_time_order(*self.encoder.known_words(Batch([piece]))[:2])
+                for piece in self.prepared.pieces
+            ]
         if self.encoder.reads != "counts":
             return self.prepared.own_input
         is_topics = isinstance(self.encoder.topics, TopicModel)
@@ -161,7 +166,7 @@ class Encoded:
             return None
         at_hand = {} if self.mixtures is None else {"mixture": self.mixtures[row]}
         X = take_rows(self.inputs, np.array([row]))
-        return model.locate(piece, X, *(known or self.encoder.known_words(piece)), **at_hand)
+        return model.locate(piece, X, *(known or self.encoder.known_words(Batch([piece]))[:2]), **at_hand)
 
 
 class Encoder(BaseEstimator):
@@ -221,33 +226,43 @@ class Encoder(BaseEstimator):
     def encode(self, prepared: Prepared) -> Encoded:
         return self._encoded(self.words.tally(prepared.words), prepared)
 
-    def encode_stretches(self, piece: Piece, first: np.ndarray, last: np.ndarray) -> Encoded:
-        """Stretches of bars as pieces of their own. Each has the piece's words that start in it."""
+    def encode_stretches(self, batch: Batch, first: np.ndarray, last: np.ndarray) -> Encoded:
+        """Stretches of the batch's bars as pieces of their own. Each has the words that start in it."""
         if self.reads == "corpus":
             raise MuseletsError(
                 f"{type(self.topics).__name__} reads no notes, so it cannot judge parts of a piece"
             )
-        excerpts = _Excerpts(piece, first, last)
+        excerpts = _Excerpts(batch, first, last)
         own_input = None if self.reads_words else getattr(self.topics, "prepare", list)(list(excerpts))
-        found, shape = self.words.occurrences(piece), (len(piece.bars), len(self.words.vocabulary_))
-        columns = self.words.vocabulary_.columns(found.codes())
-        known = columns != UNKNOWN
-        by_bar = sparse.csr_array(
-            (np.ones(known.sum(), np.float32), (found.bar[known], columns[known])), shape
-        )
-        bars = np.concatenate([np.arange(*ends) for ends in zip(first, last + 1, strict=True)])
+        found, columns, piece = self._words_of(batch)
+        bar, known, size = batch.first_bar[piece] + found.bar, columns != UNKNOWN, len(batch.bars)
+        by_bar = np.ones(known.sum(), np.float32), (columns[known], bar[known])
         starts = np.append(0, np.cumsum(last + 1 - first))
-        covers = sparse.csr_array((np.ones(len(bars), np.float32), bars, starts), (len(first), shape[0]))
-        counts = Counts((by_bar.T.tocsr() @ covers.T).T.tocsr())  # transposing sorts each row's columns
-        by_view = sparse.coo_array((np.ones(len(found)), (found.bar, found.view)), (shape[0], MAX_VIEWS + 1))
-        counts.totals = covers @ by_view.toarray()
+        bars = np.arange(starts[-1]) + np.repeat(first - starts[:-1], np.diff(starts))
+        covers = sparse.csr_array((np.ones(len(bars), np.float32), bars, starts), (len(first), size))
+        by_word = sparse.csr_array(by_bar, (len(self.words.vocabulary_), size)) @ covers.T
+        counts = Counts(by_word.T.tocsr())  # transposing sorts each row's columns
+        counts.totals = (
+            covers @ sparse.coo_array((np.ones(len(bar)), (bar, found.view)), (size, MAX_VIEWS + 1)).toarray()
+        )
         return Encoded(self, Prepared(excerpts, None, own_input), counts, counts.totals.sum(axis=1))
 
-    def known_words(self, piece: Piece) -> tuple[Occurrences, np.ndarray]:
-        """The piece's occurrences of words that are in the vocabulary, and their columns."""
-        found = self.words.occurrences(piece)
-        columns = self.words.vocabulary_.columns(found.codes())
-        return found[columns != UNKNOWN], columns[columns != UNKNOWN]
+    def known_words(self, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
+        """The occurrences of the vocabulary's words, piece after piece, with their columns and pieces."""
+        found, columns, piece = self._words_of(batch)
+        known = np.flatnonzero(columns != UNKNOWN)
+        known = known[np.argsort(piece[known], kind="stable")]
+        return found[known], columns[known], piece[known]
+
+    def _words_of(self, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
+        words = self.words
+        if isinstance(words, BatchTokeniser) and type(words).occurrences is BatchTokeniser.occurrences:
+            lots = list(words.find(batch))
+            parts, piece = [lot.occurrences() for lot in lots], np.concatenate([lot.piece for lot in lots])
+        else:
+            piece = numbers_of(parts := list(map(words.occurrences, batch.pieces)))
+        found = Occurrences.joined(parts)
+        return found, words.vocabulary_.columns(found.codes()), piece
 
     def _encoded(self, tally: Tally, prepared: Prepared) -> Encoded:
         return Encoded(self, prepared, self.words.counts(tally), tally.lengths)
@@ -257,7 +272,7 @@ class Encoder(BaseEstimator):
 class _Excerpts(Sequence[Piece]):
     """Cut only when asked for, as most models need just their words."""
 
-    piece: Piece
+    batch: Batch
     first: np.ndarray
     last: np.ndarray
 
@@ -265,7 +280,9 @@ class _Excerpts(Sequence[Piece]):
         return len(self.first)
 
     def __getitem__(self, row: Any) -> Any:
-        return self.piece.excerpt(self.first[row], self.last[row])
+        piece = self.batch.first_bar.searchsorted(self.first[row], side="right") - 1
+        start = self.batch.first_bar[piece]
+        return self.batch.pieces[piece].excerpt(self.first[row] - start, self.last[row] - start)
 
 
 def fit_features_of_each(trains: Sequence[Encoded], max_threads: int | None = None) -> Iterator[None]:
@@ -286,6 +303,12 @@ def _taught(model: Any, encoded: Encoded) -> Encoded:
     """The pieces that a feature model learns from. One that needs labels would take "" for a class."""
     needs_labels = hasattr(model, "__sklearn_tags__") and get_tags(model).target_tags.required
     return labelled(encoded) if needs_labels else encoded
+
+
+def threads_among(*parts: Any) -> int | None:
+    """`max_threads` for using fitted parts side by side. One from outside may keep state between calls."""
+    is_ours = all(part is None or type(part).__module__.startswith("muselets.") for part in parts)
+    return threads_for(*parts) if is_ours else 1
 
 
 def labelled(encoded: Encoded) -> Encoded:

@@ -15,16 +15,13 @@ from scipy import sparse
 from muselets.classifiers.base import sampled_shares
 from muselets.cores import map_on_cores
 from muselets.matrices import Matrix
-from muselets.pipeline.encoder import Encoded, acceptable_to
+from muselets.pipeline.encoder import Encoded, acceptable_to, threads_among
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.score import Piece
-from muselets.score.batch import Batch, batches, numbers_of
+from muselets.score.batch import Batch, batches
 from muselets.score.phrase import phrase_in
-from muselets.training.devices import threads_for
-from muselets.words.base import BatchTokeniser, Tokeniser
 from muselets.words.in_place import WordsInPlace
 from muselets.words.occurrences import ALL_PARTS, Occurrences
-from muselets.words.vocabulary import UNKNOWN
 
 _TELLING_WORDS = 3
 _MAX_PASSAGE_BARS = 4
@@ -80,7 +77,7 @@ def explain_each(
     scores = class_scores(chosen, encoded.input_of(chosen))
 
     def explain_batch(start: int, batch: Batch) -> list[Evidence]:
-        found, columns, piece = known_words(model.encoder_.words, batch)
+        found, columns, piece = model.encoder_.known_words(batch)
         ends, explained = piece.searchsorted(np.arange(len(batch) + 1)), []
         for row, own in enumerate(map(slice, ends, ends[1:]), start):
             single = encoded[np.array([row])]
@@ -88,25 +85,10 @@ def explain_each(
             explained.append(_explain(model, chosen, single, known, scores[row], passages, against_all))
         return explained
 
-    parts = chosen, model.encoder_.words, model.encoder_.feature_model
-    is_ours = all(type(part).__module__.startswith("muselets.") for part in parts)  # so safe on threads
-    threads = threads_for(*parts) if is_ours else 1
+    threads = threads_among(chosen, model.encoder_.words, model.encoder_.topics)
     jobs, sizes = tee(batches(encoded.prepared.pieces))
     starts = accumulate(map(len, sizes), initial=0)
     return chain.from_iterable(map_on_cores(explain_batch, starts, jobs, max_threads=threads))
-
-
-def known_words(words: Tokeniser, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
-    """`Encoder.known_words` of piece after piece, and each word's piece."""
-    if isinstance(words, BatchTokeniser) and type(words).occurrences is BatchTokeniser.occurrences:
-        lots = list(words.find(batch))
-        parts, piece = [lot.occurrences() for lot in lots], np.concatenate([lot.piece for lot in lots])
-    else:
-        piece = numbers_of(parts := list(map(words.occurrences, batch.pieces)))
-    columns = words.vocabulary_.columns((found := Occurrences.joined(parts)).codes())
-    known = np.flatnonzero(columns != UNKNOWN)
-    known = known[np.argsort(piece[known], kind="stable")]
-    return found[known], columns[known], piece[known]
 
 
 def _explain(

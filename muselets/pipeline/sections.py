@@ -1,18 +1,18 @@
 """Judging stretches of a piece, and how often a label's own works have one that speaks for another label."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from muselets.errors import MuseletsError
 from muselets.pipeline.encoder import Encoder
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.pipeline.predictions import Predictions
 from muselets.score import Piece
+from muselets.score.batch import Batch, batches
 
 _CALIBRATED_SIZES = (6, 12, 24, 48)  # in bars; others are interpolated
 _MAX_BARS = 1500  # of a work that is used for that
@@ -48,29 +48,36 @@ def foreignness(scores: np.ndarray, label: int) -> np.ndarray:
 
 
 def most_foreign_windows(
-    encoder: Encoder, classifiers: Mapping[str, Any], piece: Piece, label: str
+    encoder: Encoder, classifiers: Mapping[str, Any], pieces: Sequence[Piece], labels: Sequence[str]
 ) -> Iterator[tuple[str, int, Any]]:
-    """For a work of known label, each classifier and size of window with a row of numbers.
+    """For each work of known label, classifier and size of window, the last two with a row of numbers.
 
     The row has the largest `foreignness`, then the windows' cross-entropy at each of `_TEMPERATURES`.
     """
-    spans = {
-        size: windows(piece, size) for size in _CALIBRATED_SIZES if 1.5 * size <= len(piece.bars) <= _MAX_BARS
-    }
-    if not spans:
-        return
-    first, last = (np.concatenate(ends) for ends in zip(*spans.values(), strict=True))
-    encoded, sizes = (
-        encoder.encode_stretches(piece, first, last),
-        np.repeat(list(spans), [len(each) for each, _ in spans.values()]),
-    )
-    for name, classifier in classifiers.items():
-        for column in np.flatnonzero(np.asarray(classifier.classes_) == label).tolist():
-            scores = class_scores(classifier, encoded.input_of(classifier))
-            leads = foreignness(scores, column)
-            losses = -log_softmax(scores / _TEMPERATURES[:, None, None], axis=2)[:, :, column]
-            for size, own in ((size, sizes == size) for size in spans):
-                yield name, size, [float(leads[own].max()), *losses[:, own].mean(axis=1).tolist()]
+    rows = [
+        row for row, piece in enumerate(pieces) if 1.5 * _CALIBRATED_SIZES[0] <= len(piece.bars) <= _MAX_BARS
+    ]
+    waiting = (labels[row] for row in rows)
+    for batch in batches(pieces[row] for row in rows) if rows else ():
+        cases = [
+            (label, size, start + np.array(windows(piece, size)))
+            for piece, start, label in zip(batch.pieces, batch.first_bar, waiting, strict=False)
+            for size in _CALIBRATED_SIZES
+            if 1.5 * size <= len(piece.bars)
+        ]
+        encoded = encoder.encode_stretches(batch, *np.hstack([ends for *_, ends in cases]))
+        cuts = np.cumsum([ends.shape[1] for *_, ends in cases])[:-1]
+        for name, classifier in classifiers.items():
+            by_case = np.split(class_scores(classifier, encoded.input_of(classifier)), cuts)
+            for (label, size, _), scores in zip(cases, by_case, strict=True):
+                for column in np.flatnonzero(np.asarray(classifier.classes_) == label).tolist():
+                    gaps = (scores.T - scores.max(axis=1)) / _TEMPERATURES[:, None, None]
+                    losses = np.log(np.exp(gaps).sum(axis=1)) - gaps[:, column]
+                    yield (
+                        name,
+                        size,
+                        [float(foreignness(scores, column).max()), *losses.mean(axis=1).tolist()],
+                    )
 
 
 def stretch_temperature(model: MusicModel, classifier: str, bars: int) -> float:
@@ -85,7 +92,10 @@ def stretch_temperature(model: MusicModel, classifier: str, bars: int) -> float:
 def judge_sections(model: MusicModel, piece: Piece, size: int, label: int, classifier: str) -> Sections:
     """`label` is the index of the whole piece's."""
     first, last = windows(piece, size)
-    encoded, chosen = model.encoder_.encode_stretches(piece, first, last), model.classifiers_[classifier]
+    encoded, chosen = (
+        model.encoder_.encode_stretches(Batch([piece]), first, last),
+        model.classifiers_[classifier],
+    )
     leads = foreignness(class_scores(chosen, encoded.input_of(chosen)), label)
     worst = int(leads.argmax()) if leads.max() > 0 and len(first) > 1 else None
     share = None if worst is None else _share_as_foreign(_measured(model, classifier), size, leads[worst])

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
-from muselets.pipeline.evidence import known_words
 from muselets.report.figures.diagrams import piece_map, project
 from muselets.report.figures.palette import TOPICS
 from muselets.report.page import Page, clipped, piece_file, piece_title
@@ -158,7 +157,7 @@ def _bar_codes(corpus: Corpus, encoded: Encoded, rows: list[int]) -> Iterator[tu
         waiting = np.array(rows)
         for batch in batches(pieces):
             own, waiting = np.split(waiting, [len(batch)])
-            found, columns, piece = known_words(encoded.encoder.words, batch)
+            found, columns, piece = encoded.encoder.known_words(batch)
             _, posteriors = model.locate(None, None, found, columns, encoded.features[own[piece]])
             codes = likeliest(len(batch.bars), batch.first_bar[piece] + found.bar, posteriors)
             yield from zip(batch.pieces, np.split(codes, batch.first_bar[1:]), strict=True)

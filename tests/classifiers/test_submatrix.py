@@ -13,6 +13,7 @@ from muselets.classifiers.calibration import calibrate
 from muselets.classifiers.submatrix import Submatrix
 from muselets.evaluation.cross_validation import fit_folds, scores_for
 from muselets.evaluation.folds import CrossValidation, plan_folds
+from muselets.score.batch import Batch
 from tests.classifiers.test_sources import rewritten
 
 
@@ -44,7 +45,7 @@ def test_shared_folds_score_as_folds_of_their_own(styles, kind, tuning_rows, mon
         assert first.test.counts.kept.sum() == second.test.counts.shape[1] < whole.counts.shape[1]
         assert np.array_equal(first.test.unknown, second.test.unknown)
         windows = [
-            fold.test.encoder.encode_stretches(pieces[3], *np.array([[0, 2], [3, 5]]))
+            fold.test.encoder.encode_stretches(Batch(pieces[3:4]), *np.array([[0, 2], [3, 5]]))
             for fold in (first, second)
         ]
         for one, other in ((first.test, second.test), (first.train, second.train), windows):
