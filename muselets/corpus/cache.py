@@ -28,16 +28,8 @@ _IDLE_SECONDS = 7 * 24 * 3600
 _SAMPLED_SHARDS = 4  # of the 256 folders that keys fall into evenly
 _VERSION = re.compile(r"\w+-[0-9a-f]{12}")
 
-_CODE_THAT_MAKES_ENTRIES = (
-    "score/**/*.py",
-    "readers/**/*.py",
-    "corpus/packing.py",
-    "corpus/reading.py",
-    "corpus/versions.py",
-    "corpus/duplicates.py",
-    "corpus/groups.py",
-    "corpus/table.py",
-)
+_CORPUS_MODULES = ("packing", "reading", "versions", "groups", "table")
+_CODE_THAT_MAKES_ENTRIES = ("score/**/*.py", "readers/**/*.py", *(f"corpus/{m}.py" for m in _CORPUS_MODULES))
 
 
 def default_cache_dir() -> Path:

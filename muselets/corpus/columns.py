@@ -70,9 +70,8 @@ class Column:
         return self.cells != "" if self.numbers is None else ~np.isnan(self.numbers)
 
     def __getitem__(self, rows: np.ndarray) -> "Column":
-        return replace(
-            self, cells=self.cells[rows], numbers=None if self.numbers is None else self.numbers[rows]
-        )
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return replace(self, cells=self.cells[rows], numbers=numbers)
 
     def findings(self, corpus: Corpus) -> list[Finding]:
         """Names the pieces that have no value."""
@@ -164,10 +163,8 @@ def author_units(corpus: Corpus, column: Column) -> Units | None:
     candidates["folder"] = list(next(differing, [""] * len(corpus)))
     for name, cells in candidates.items():
         # A label that lies within one folder or composer, as a composer's does, is itself what is compared.
-        is_the_label = column.name == "label" and len(set(zip(cells, column.cells, strict=True))) == len(
-            set(column.cells)
-        )
-        if any(cells) and not is_the_label:
+        is_nested = len(set(zip(cells, column.cells, strict=True))) == len(set(column.cells))
+        if any(cells) and not (column.name == "label" and is_nested):
             units = _joined(corpus.groups, cells, name)
             if units.size > 1:
                 return units

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MEMORY_BUDGET_BYTES = 128 * 2**20
+_NAMES_FROM = {"table": "the label table's groups", "folders": "folders of works", "titles": "shared titles"}
 
 
 class Store:
@@ -61,10 +62,8 @@ class PackedPieces(Sequence[Piece]):
     """Pieces that stay packed: each access unpacks a fresh one. Slices and `take` share the store."""
 
     def __init__(self, store: Store, spans: ArrayLike) -> None:
-        self._store = store
-        self._spans = np.asarray(spans, np.int64).reshape(
-            -1, 3
-        )  # start, size, and size of the sketch after it
+        """`spans` has each piece's start, its size, and the size of the sketch after it."""
+        self._store, self._spans = store, np.asarray(spans, np.int64).reshape(-1, 3)
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -74,12 +73,9 @@ class PackedPieces(Sequence[Piece]):
     @overload
     def __getitem__(self, index: slice) -> "PackedPieces": ...
     def __getitem__(self, index: int | slice) -> "Piece | PackedPieces":
-        spans = self._spans[index]
-        return (
-            unpack(self._store.read(*spans[:2].tolist()))
-            if spans.ndim == 1
-            else PackedPieces(self._store, spans)
-        )
+        if (spans := self._spans[index]).ndim > 1:
+            return PackedPieces(self._store, spans)
+        return unpack(self._store.read(*spans[:2].tolist()))
 
     def __iter__(self) -> Iterator[Piece]:
         return (self[row] for row in range(len(self)))
@@ -181,9 +177,8 @@ class Corpus:
         return len(self.paths)
 
     def __repr__(self) -> str:
-        return (
-            f"<Corpus of {len(self):,} pieces from {self.root or 'the demo'}, {len(self.skipped):,} skipped>"
-        )
+        source = self.root or "the demo"
+        return f"<Corpus of {len(self):,} pieces from {source}, {len(self.skipped):,} skipped>"
 
     def name(self, row: int) -> str:
         """A piece's path, and its tune where it has one."""
@@ -196,12 +191,7 @@ class Corpus:
         family_sizes = np.unique(self.versions, return_counts=True)[1]
         related = int(family_sizes[family_sizes > 1].sum())
         kin = "versions" if rules.versions else "exact copies"
-        sources = {
-            "table": "the label table's groups",
-            "folders": "folders of works",
-            "titles": "shared titles",
-        }
-        named = sources[rules.names_from] if any(self.group_names) else ""
+        named = _NAMES_FROM[rules.names_from] if any(self.group_names) else ""
         found = f"{related:,} pieces are {kin} of one another" if related else f"no {kin} were found"
         if not rules.versions:
             found += " (other versions were not looked for)"
@@ -229,13 +219,8 @@ class Corpus:
                 if min(ends := (new_row.get(first, -1), new_row.get(second, -1))) >= 0
             ),
         }
-        for name in {each.name for each in fields(self)} - {
-            *columns,
-            "root",
-            "skipped",
-            "notices",
-            "group_rules",
-        }:
+        whole = {"root", "skipped", "notices", "group_rules"}
+        for name in {each.name for each in fields(self)} - whole - columns.keys():
             column = getattr(self, name)
             columns[name] = [column[i] for i in chosen] if type(column) is list else column[chosen]
         return replace(self, **columns)

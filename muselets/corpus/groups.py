@@ -10,10 +10,9 @@ import numpy as np
 from muselets import readers
 from muselets.corpus.cache import Cache
 from muselets.corpus.corpus import Corpus, PackedPieces
-from muselets.corpus.duplicates import find_copies, signature
 from muselets.corpus.finding import suffix_of
 from muselets.corpus.table import SPLITS, folded
-from muselets.corpus.versions import DisjointSets, VersionPair, find_versions
+from muselets.corpus.versions import DisjointSets, VersionPair, find_copies, find_versions, signature
 
 # Notation keeps the spelling, voices and bars that MIDI loses. `.nwc` stands for all that music21 reads.
 _FORMATS = ".krn .kern .musicxml .mxl .xml .mscx .mscz .mei .abc .nwc .mid .midi .smf .rmi .kar"
@@ -21,14 +20,9 @@ _BEST_FORMATS_FIRST = {suffix: rank for rank, suffix in enumerate(_FORMATS.split
 _MAX_MOVEMENTS = 12
 _MAX_NUMBERED_MOVEMENTS = 48  # under a name with a number, such as op28 or D911
 _NOT_A_WORK = re.compile(
-    "|".join(
-        [
-            *(suffix[1:] + "s?" for suffix in readers.SUFFIXES),
-            *SPLITS,
-            r"data|files|scores?|performances?|humdrum|musescore|misc|others?|unsorted",
-            r"(batch|cd|dis[ck]|fold|mov|mvt|movement)\W?\d+|(1[5-9]|20)\d\d|\d+0s",
-        ]
-    )
+    rf"({'|'.join(suffix[1:] for suffix in readers.SUFFIXES)})s?|{'|'.join(SPLITS)}"
+    r"|data|files|scores?|performances?|humdrum|musescore|misc|others?|unsorted"
+    r"|(batch|cd|dis[ck]|fold|mov|mvt|movement)\W?\d+|(1[5-9]|20)\d\d|\d+0s"
 )
 _SERIAL = re.compile(r"(?:group)?[\W_]*(\d{1,9})")
 _CATALOGUE_NUMBER = re.compile(r"\D{0,5}\d.{0,8}")
@@ -39,20 +33,15 @@ def link_versions(
 ) -> list[VersionPair]:
     """Pairs that link each copy to its original and, unless `cache` is None, the versions among those."""
     originals = np.unique(copies, return_index=True)[1]
-    pairs = [
-        VersionPair(first, row, 1.0) for row, first in enumerate(originals[copies].tolist()) if first != row
-    ]
+    firsts = originals[copies].tolist()
+    pairs = [VersionPair(first, row, 1.0) for row, first in enumerate(firsts) if first != row]
     if cache is None or len(originals) < 2:
         return sorted(pairs)
     key = cache.key(np.array(signatures, np.uint64).tobytes(), "versions")
     if known := cache.get(key):
         return list(map(VersionPair._make, json.loads(known)))
-    rows = originals.tolist()
-    pairs += [
-        VersionPair(rows[a], rows[b], likeness)
-        for a, b, likeness in find_versions(pieces.take(rows).sketches())
-    ]
-    pairs.sort()
+    rows, found = originals.tolist(), find_versions(pieces.take(originals).sketches())
+    pairs = sorted(pairs + [VersionPair(rows[a], rows[b], likeness) for a, b, likeness in found])
     cache.put(key, json.dumps(pairs).encode())
     return pairs
 
@@ -170,11 +159,8 @@ def _repeated_pieces(test: Corpus, train: Corpus) -> dict[int, tuple[int, str]]:
         pairs = find_versions(both.take(originals).sketches())
         families = join_groups(len(originals), pairs)
         trained = np.count_nonzero(originals < size)
-        nearest = {
-            second: first
-            for first, second, _ in sorted(pairs, key=lambda pair: pair.likeness)
-            if first < trained
-        }
+        closest_last = sorted(pairs, key=lambda pair: pair.likeness)
+        nearest = {second: first for first, second, _ in closest_last if first < trained}
         first_of_family = np.unique(families, return_index=True)[1][families].tolist()
         for row, copy in enumerate(copies[size:].tolist()):
             if (match := nearest.get(copy, first_of_family[copy])) < trained:

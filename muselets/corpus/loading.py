@@ -5,33 +5,23 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from muselets.corpus import labels as labelling
 from muselets.corpus.cache import Cache, entry_version
 from muselets.corpus.corpus import Corpus, GroupRules, Notice, PackedPieces, Skipped, Store
 from muselets.corpus.demo import demo_folder, demo_sources
-from muselets.corpus.duplicates import find_copies
 from muselets.corpus.finding import Found, search, suffix_of
 from muselets.corpus.groups import find_twins, join_groups, link_versions, work_folders
-from muselets.corpus.labels import (
-    RowsByFile,
-    ScoreFiles,
-    agreed_label,
-    agreed_split,
-    check_classes,
-    folder_rows,
-    lookalike_labels,
-    match_files,
-    match_tunes,
-    settings_for,
-    several_files,
-)
+from muselets.corpus.labels import RowsByFile, ScoreFiles
 from muselets.corpus.reading import Source, Summary, open_entry, read_entries
 from muselets.corpus.table import DEFAULT_COLUMNS, Columns, Row, check_columns, folded, read_table
+from muselets.corpus.versions import find_copies
 from muselets.errors import MuseletsError
 
 AnyPath = str | PathLike[str]
@@ -86,7 +76,7 @@ def load_corpus(
     cache = Cache(cache_dir)
     columns = check_columns(columns)
     plan = _plan(path, labels, columns, listed_only, cache, needs_label)
-    wanted = check_classes(classes, plan.rows) if classes else None
+    wanted = labelling.check_classes(classes, plan.rows) if classes else None
 
     def keep(labels: list[str]) -> bool:
         return not wanted.isdisjoint(labels) if wanted else bool(labels) or not listed_only
@@ -101,9 +91,7 @@ def load_corpus(
             by_source[number] = _members(sources[number].name, entry, store, plan, keep)
             report(done, len(sources))
 
-    members = _without_twins(
-        [member for its_members in by_source for member in its_members], store, plan, cache
-    )
+    members = _without_twins(list(chain.from_iterable(by_source)), store, plan, cache)
     members = [member for member in members if keep([member.label] if member.rows else [])]
     plan.skipped.sort(key=lambda skipped: skipped.path)
     if not members:
@@ -168,10 +156,10 @@ def _plan(
         loose = [name for name in names if "/" not in name]
         if len(loose) < len(names):
             notices += [Notice("file with no label", name, "not in a sub-folder") for name in loose]
-        return _Plan(root, sources, folder_rows(names), skipped, notices)
+        return _Plan(root, sources, labelling.folder_rows(names), skipped, notices)
 
     rows, roles, other_columns, notices = read_table(table, columns, cache, files.__contains__, needs_label)
-    matched, mismatches = match_files(rows, files)
+    matched, mismatches = labelling.match_files(rows, files)
     if listed_only and not matched:
         ambiguous = [notice.detail for notice in mismatches if notice.kind == "row with several files"]
         example = f"It has paths such as '{rows[0].path}', and {root} has '{names[0]}'"
@@ -188,7 +176,7 @@ def _unused_tables(found: Found, files: ScoreFiles, cache: Cache) -> list[Notice
         table = found.root / name
         with suppress(OSError):
             is_small = table.is_file() and table.stat().st_size <= _MAX_EXAMINED_BYTES
-            if is_small and (settings := settings_for(table, files, cache)):
+            if is_small and (settings := labelling.settings_for(table, files, cache)):
                 detail = f"a table of these scores that is not being used. To use it, add: {settings}"
                 notices.append(Notice("unused table", name, detail))
     return notices
@@ -203,11 +191,11 @@ def _members(
     if not summaries:
         return []
     tunes = [summary.tune for summary in summaries] + [tune for tune, _ in failures]
-    tune_rows, notices = match_tunes(name, plan.rows.get(name, []), tunes)
+    tune_rows, notices = labelling.match_tunes(name, plan.rows.get(name, []), tunes)
     members = []
     start = store.append(packed)
     for summary, rows in zip(summaries, tune_rows, strict=False):
-        label, conflicts = agreed_label(name, summary.tune, rows)
+        label, conflicts = labelling.agreed_label(name, summary.tune, rows)
         if "label" in plan.roles:
             notices += conflicts
         if keep([label] if rows else []):
@@ -228,20 +216,14 @@ def _without_twins(members: list[_Member], store: Store, plan: _Plan, cache: Cac
     if not rows:
         return members
     namesakes = [members[row] for row in rows]
-    twins = find_twins(
-        [member.path for member in namesakes],
-        list(map(_twin_name, namesakes)),
-        _pieces(namesakes, store),
-        _signatures(namesakes),
-        cache,
-    )
+    paths, names = [member.path for member in namesakes], list(map(_twin_name, namesakes))
+    twins = find_twins(paths, names, _pieces(namesakes, store), _signatures(namesakes), cache)
     kept = dict(enumerate(members))
     for twin, best in twins.items():
         member, better = kept.pop(rows[twin]), kept[rows[best]]
         kept[rows[best]] = better._replace(rows=list(dict.fromkeys(better.rows + member.rows)))
-        plan.notices.append(
-            Notice("same score in another format", member.path, f"left out for {better.path}")
-        )
+        detail = f"left out for {better.path}"
+        plan.notices.append(Notice("same score in another format", member.path, detail))
 
     # A row that gives only a stem was matched with every format, in case they held one score.
     files_of_row = defaultdict(set)
@@ -250,7 +232,7 @@ def _without_twins(members: list[_Member], store: Store, plan: _Plan, cache: Cac
             if row.line and not suffix_of(row.path).endswith(tuple(suffixes[_twin_name(member)])):
                 files_of_row[row].add(member.path)
     unclear = {row: sorted(files) for row, files in files_of_row.items() if len(files) > 1}
-    plan.notices.extend(several_files(row, files) for row, files in unclear.items())
+    plan.notices.extend(labelling.several_files(row, files) for row, files in unclear.items())
     for place, member in kept.items() if unclear else ():
         if len(clear := [row for row in member.rows if row not in unclear]) < len(member.rows):
             kept[place] = member._replace(rows=clear, label=member.label if clear else "")
@@ -288,9 +270,13 @@ def _corpus(
     pairs = link_versions(pieces, signatures, copies, cache if versions else None)
     names_from, names = _group_names(members, plan) if by_name else ("", [])
     groups = join_groups(len(members), pairs, (map(folded, each) for each in names))
-    splits = [agreed_split(member.path, member.rows) for member in members] if "split" in plan.roles else []
+    splits = (
+        [labelling.agreed_split(member.path, member.rows) for member in members]
+        if "split" in plan.roles
+        else []
+    )
 
-    notices = plan.notices + lookalike_labels(labels) + _duplicate_notices(members, copies)
+    notices = plan.notices + labelling.lookalike_labels(labels) + _duplicate_notices(members, copies)
     if any(splits):
         notices += [
             Notice("row with no split", member.path, f"row {member.rows[0].line} has no split")
@@ -333,9 +319,8 @@ def _group_names(members: list[_Member], plan: _Plan) -> tuple[str, list[tuple[s
 
 
 def _pieces(members: list[_Member], store: Store) -> PackedPieces:
-    return PackedPieces(
-        store, [(each.start, each.summary.size, each.summary.sketch_size) for each in members]
-    )
+    spans = [(each.start, each.summary.size, each.summary.sketch_size) for each in members]
+    return PackedPieces(store, spans)
 
 
 def _other_cell(rows: list[Row], place: int) -> str:

@@ -57,17 +57,9 @@ def unpack(packed: bytes) -> Piece:
             else:
                 columns.append(np.zeros(size, dtype))
     notes, bars, tempo, pedal = tables
-    return Piece(
-        Notes(*notes),
-        Bars(**dict(zip(_BAR_COLUMNS, bars, strict=True)), number=tuple(numbers)),
-        tuple(parts),
-        title,
-        tune,
-        tuple(warnings),
-        Tempo(*tempo) if tempo else None,
-        Pedal(*pedal) if pedal else None,
-        has_bars,
-    )
+    barred = Bars(**dict(zip(_BAR_COLUMNS, bars, strict=True)), number=tuple(numbers))
+    playing = Tempo(*tempo) if tempo else None, Pedal(*pedal) if pedal else None
+    return Piece(Notes(*notes), barred, tuple(parts), title, tune, tuple(warnings), *playing, has_bars)
 
 
 def _narrowed(column: np.ndarray) -> np.ndarray | None:
@@ -75,9 +67,6 @@ def _narrowed(column: np.ndarray) -> np.ndarray | None:
     if (raw := column.tobytes()) == bytes(len(raw)):  # comparing bytes is quicker than calling NumPy
         return None
     for dtype in _NARROW_TYPES:
-        if (
-            dtype.itemsize < column.itemsize
-            and (narrow := column.astype(dtype)).astype(column.dtype).tobytes() == raw
-        ):
-            return narrow
+        if dtype.itemsize < column.itemsize and column.astype(dtype).astype(column.dtype).tobytes() == raw:
+            return column.astype(dtype)
     return column

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from muselets import readers
 from muselets.cores import available_cores
 from muselets.corpus.cache import Cache
-from muselets.corpus.duplicates import signature
 from muselets.corpus.finding import suffix_of
 from muselets.corpus.packing import pack, split_header, with_header
-from muselets.corpus.versions import Sketch
+from muselets.corpus.versions import Sketch, signature
 from muselets.corpus.workers import ReaderPool
 from muselets.errors import ReadError
 from muselets.score.key import estimate_key
@@ -42,7 +41,7 @@ class Summary(NamedTuple):
     bar_count: int
     note_count: int
     key: int
-    pitches: int  # with `rhythm`, its `duplicates.signature`
+    pitches: int  # with `rhythm`, its `signature`
     rhythm: int
     size: int  # in bytes, packed
     sketch_size: int  # of its `Sketch`, which follows it
@@ -119,9 +118,7 @@ def parse_entry(data: bytes, suffix: str) -> bytes:
             named = _BAD_TUNE.fullmatch(piece.reason)
             failures.append((named["tune"], named["reason"]) if named else ("", piece.reason))
         elif not len(pitched := piece.notes.pitched()):
-            failures.append(
-                (piece.tune, "it has no pitched notes" if len(piece.notes) else "it has no notes")
-            )
+            failures.append((piece.tune, f"it has no {'pitched notes' if len(piece.notes) else 'notes'}"))
         else:
             packed += pack(piece), Sketch.of(pitched).to_bytes()
             about = piece.tune, piece.title, piece.warnings, len(piece.bars), len(piece.notes)

@@ -8,8 +8,11 @@
 
 Step 3 looks at the two pieces alone, so a pair is judged alike in a corpus of two and of 100,000.
 Sizes count new material only: a repeat, or a figure that goes on and on, counts once.
+
+Exact copies, in any key and format, are found first and more cheaply, by their `signature`.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -18,8 +21,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from muselets.score import Notes
+from muselets.score import Notes, Piece
+from muselets.score.batch import begins, numbers_of
 from muselets.score.key import semitones
+
+# In quarter notes. MIDI rounds tuplets to ticks, which may be as coarse as 1/96.
+_SAME_ONSET = 0.015
+_SAME_GAP = 0.025
+_GAP_GRID = 48
+# Keeps the work linear when thousands of pieces set one row of pitches to different rhythms.
+_MAX_RHYTHMS_COMPARED = 32
 
 # In quarter notes. The second is 35 ms in a performance saved at 120 beats a minute.
 _WRITTEN_CHORD_SPREAD = 0.02
@@ -78,12 +89,12 @@ class Sketch(NamedTuple):
             spread = min(spread, apart[3 * len(apart) // 4] / 2.01)
         starts = np.append(True, gaps > spread)
         struck = np.sort((np.cumsum(starts) << 7) + semitones(pitched.pitch).clip(0, 127))
-        struck = struck[_changes(struck)]
+        struck = struck[begins(struck)]
         pitch = (struck & 127).astype(np.uint8)
 
         gap = np.zeros(len(pitch), np.uint8)
         steps = np.rint(_GAP_STEPS * np.log2(np.diff(pitched.onset[starts])))
-        gap[_changes(struck >> 7)] = np.append(steps + 128, 128).clip(1, 255)
+        gap[begins(struck >> 7)] = np.append(steps + 128, 128).clip(1, 255)
         new = _is_new(pitch).view(np.uint8)
         return cls(int(np.count_nonzero(new)), bool(performed), (pitch | new << 7).tobytes(), gap.tobytes())
 
@@ -110,10 +121,10 @@ class Sketch(NamedTuple):
         struck = np.cumsum(gaps > 0) * 12 + ((marked & 127).astype(np.int64) - shift) % 12
         struck, first = np.unique(struck, return_index=True)
         new, folded_gaps = marked[first] & 128, np.zeros(len(struck), np.uint8)
-        folded_gaps[_changes(struck // 12)] = gaps[gaps > 0]
-        classes = (struck % 12).astype(np.uint8) | new
-        return type(self)(
-            int(np.count_nonzero(new)), self.performed, classes.tobytes(), folded_gaps.tobytes()
+        folded_gaps[begins(struck // 12)] = gaps[gaps > 0]
+        classes = ((struck % 12).astype(np.uint8) | new).tobytes()
+        return self._replace(
+            size=int(np.count_nonzero(new)), marked_pitches=classes, gaps=folded_gaps.tobytes()
         )
 
     def stretch_starts(self) -> list[int]:
@@ -128,6 +139,48 @@ class Sketch(NamedTuple):
 
 
 _LOWERED = [(np.arange(256) % 128 - shift).astype(np.uint8).tobytes() for shift in range(-127, 128)]
+
+
+def signature(pitched: Notes) -> tuple[int, int]:
+    """Digests of the pitches, which copies always share, and of the rhythm, which they mostly share.
+
+    They cover the pitches struck at each onset, and the gaps between onsets. That leaves out what formats
+    disagree on: parts, spelling, note lengths, bars, opening silence and doublings.
+    """
+    starts = _attack_starts(pitched)
+    pitch = semitones(pitched.pitch)
+    struck = np.sort((np.cumsum(starts) << 32) + pitch - pitch.min())
+    return _digest(struck[begins(struck)]), _digest(np.rint(np.diff(pitched.onset[starts]) * _GAP_GRID))
+
+
+def find_copies(signatures: Sequence[tuple[int, int]], pieces: Sequence[Piece]) -> np.ndarray:
+    """Ids that are equal for pieces with the same notes, numbered in order of first appearance."""
+    first_rows: dict[tuple[int, int], int] = {}
+    rows = [first_rows.setdefault(signature, row) for row, signature in enumerate(signatures)]
+
+    by_pitches = defaultdict(list)
+    for (pitches, _), row in first_rows.items():
+        by_pitches[pitches].append(row)
+    original = np.arange(len(rows))
+    # A gap on the edge between two grid steps may round either way, so compare the gaps themselves.
+    for candidates in (candidates for candidates in by_pitches.values() if len(candidates) > 1):
+        rhythms: dict[int, np.ndarray] = {}
+        for row in candidates:
+            notes = pieces[row].notes.pitched()
+            gaps = np.diff(notes.onset[_attack_starts(notes)])
+            alike = (other for other, known in rhythms.items() if (abs(gaps - known) < _SAME_GAP).all())
+            original[row] = next(alike, row)
+            if original[row] == row and len(rhythms) < _MAX_RHYTHMS_COMPARED:
+                rhythms[row] = gaps
+    return np.unique(original[rows], return_inverse=True)[1]
+
+
+def _attack_starts(notes: Notes) -> np.ndarray:
+    return np.append(True, np.diff(notes.onset) > _SAME_ONSET)
+
+
+def _digest(whole_numbers: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(whole_numbers.astype("<i8").tobytes()).digest()[:8])
 
 
 def find_versions(sketches: Sequence[Sketch]) -> list[VersionPair]:
@@ -189,13 +242,6 @@ class DisjointSets:
         return np.unique(list(map(self.root, range(len(self._parent)))), return_inverse=True)[1]
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
-    """True for the first of each run of equal values."""
-    changes = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changes[1:])
-    return changes
-
-
 def _hashed_runs(symbols: np.ndarray, length: int, salt: int = 0) -> np.ndarray:
     """A 64-bit hash of each run of `length` symbols. The top bits are the well-mixed ones."""
     count = max(len(symbols) - length + 1, 0)
@@ -214,7 +260,7 @@ def _is_new(pitch: np.ndarray) -> np.ndarray:
     # With its place in the low bits, a plain sort puts a run's first hearing first, and is much quicker.
     bits = np.uint64(len(runs).bit_length())
     keys = np.sort(runs >> bits << bits | np.arange(len(runs), dtype=np.uint64))
-    again = keys[~_changes(keys >> bits)]
+    again = keys[~begins(keys >> bits)]
     heard = np.zeros(len(runs))
     heard[again ^ (again >> bits << bits)] = 1
     return np.convolve(heard, np.ones(_REPEAT_RUN + 1)) == 0
@@ -225,12 +271,12 @@ def _seeds(sketches: Sequence[Sketch], sizes: np.ndarray) -> Iterator[tuple[np.n
     pitch = np.frombuffer(b"".join([each.marked_pitches for each in sketches]), np.uint8) & 127
     gap = np.frombuffer(b"".join([each.gaps for each in sketches]), np.uint8)
     lowest = np.flatnonzero(gap)
-    piece = np.repeat(np.arange(len(sketches)), [len(each.gaps) for each in sketches])[lowest]
+    piece = numbers_of([each.gaps for each in sketches])[lowest]
     bass, top = pitch[lowest], pitch[np.append(lowest[1:], len(pitch)) - 1]
     has_chords = np.bincount(piece, top != bass) > 0
 
     for salt, (line, used) in enumerate([(top, True), (bass, has_chords[piece])]):
-        moves = (_changes(line) | _changes(piece)) & used
+        moves = (begins(line) | begins(piece)) & used
         line, owner = line[moves], piece[moves]
         hashes = _hashed_runs(np.diff(line), _SEED_RUN, salt)
         owner, ends = owner[: len(hashes)], owner[_SEED_RUN:]
@@ -265,13 +311,11 @@ def _candidates(sketches: Sequence[Sketch]) -> Iterator[tuple[int, int, int, flo
     edges = [0, *(np.flatnonzero(np.diff(ends // _BLOCK_NOTES)) + 1).tolist(), len(sketches)]
     blocks = []
     for start, stop in pairwise(edges):
-        hashes, piece, pitch = map(
-            np.concatenate, zip(*_seeds(sketches[start:stop], sizes[start:stop]), strict=True)
-        )
-        seeds = np.sort(
-            ((hashes >> np.uint64(bits + 8)).astype(np.int64) << bits | piece + start) << 7 | pitch
-        )
-        blocks.append(seeds[_changes(seeds >> 7)])
+        kinds = _seeds(sketches[start:stop], sizes[start:stop])
+        hashes, piece, pitch = map(np.concatenate, zip(*kinds, strict=True))
+        shortened = (hashes >> np.uint64(bits + 8)).astype(np.int64)
+        seeds = np.sort((shortened << bits | piece + start) << 7 | pitch)
+        blocks.append(seeds[begins(seeds >> 7)])
     index = np.concatenate([*blocks, np.full(_NEIGHBOURS, np.iinfo(np.int64).max)])
     index.sort()
 
@@ -347,9 +391,8 @@ def _agree_note_for_note(small: Sketch, large: Sketch, shift: int, starts: list[
         assert place
         first = max(place.dest_start - 2, 0)
         compared += len(stretch)
-        for a, b, size in Levenshtein.opcodes(
-            stretch, other[first : place.dest_end + 2]
-        ).as_matching_blocks():
+        edits = Levenshtein.opcodes(stretch, other[first : place.dest_end + 2])
+        for a, b, size in edits.as_matching_blocks():
             if size >= 3 or a == 0 or a + size == len(stretch):
                 agreeing += size
                 # A run's last note is left out: it is longer where the next was dropped.

@@ -11,15 +11,16 @@ import struct
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
 from muselets.errors import ReadError
 from muselets.readers.text import MAX_PIECES, lines_of
 from muselets.score import Notes, Piece
-from muselets.score.assemble import NO_METER, assemble, numbered_bars, summed_meter
+from muselets.score.assemble import MOST_WARNINGS, NO_METER, assemble, numbered_bars, summed_meter
 from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, check_limit
-from muselets.score.piece import STEP_PITCH_CLASSES, TICK_TOLERANCE, TICKS_PER_QUARTER
+from muselets.score.piece import NATURALS, TICK_TOLERANCE, TICKS_PER_QUARTER
 
 _MAX_TOKEN = 1000
 _RECIPROCAL = re.compile(r"(\d+)(?:%(\d+))?")
@@ -38,7 +39,6 @@ _TWO_STAFF_INSTRUMENT = re.compile("piano|forte|cemba|clavi|organ|porta|reedo|ha
 Record = tuple[int, str]  # line number and text
 
 _BAR_NUMBER = re.compile(r"=[^\d\t]{0,3}(\d{1,9}[a-z]?)")
-_MOST_WARNINGS = 20
 
 # OTL@@DE is the title in its original language, and OTL@EN a translation.
 _TITLE = re.compile(r"!!!\s?(OTL|OPR)(\d*)(@@\w*)?(@\w*)?\s*:(.+)")
@@ -64,7 +64,7 @@ def _token(text: str) -> tuple[float | None, bytes]:
         name = letters[0] if letters else "b"
         step = "cdefgab".index(name[0].lower())
         octave = 3 + len(name) if name.islower() else 4 - len(name)
-        pitch = 12 * (octave + 1) + int(STEP_PITCH_CLASSES[step]) + member.count("#") - member.count("-")
+        pitch = 12 * (octave + 1) + NATURALS[step] + member.count("#") - member.count("-")
         if not -24 <= pitch <= 168:
             raise ReadError(f"{member[:20]!r} is not a possible pitch")
         length = (first or 0) if duration is None else duration
@@ -278,7 +278,7 @@ def read_score(records: list[Record], title: str, tune: str) -> Piece:
         raise ReadError(f"line {first_number}: spaces separate the spines, where Humdrum needs tabs")
     score = _Score(columns)
     score.read(records)
-    return score.piece(title, tune)
+    return score.piece(title=title, tune=tune)
 
 
 def _tidied(fields: list[str], columns: int) -> list[str]:
@@ -385,7 +385,7 @@ class _Score:
 
     def _pass_over(self, number: int, error: ReadError) -> None:
         self.fault = self.fault or f"line {number}: {error.reason}"
-        if len(self.warnings) < _MOST_WARNINGS:
+        if len(self.warnings) < MOST_WARNINGS:
             self.warnings.setdefault(f"{error.reason}, so it is left out", number)
 
     def _start_bar_under_held_notes(self) -> None:
@@ -409,7 +409,7 @@ class _Score:
         self.next_number = None
         check_limit(len(self.bar_onsets), MAX_BARS, "bars")
 
-    def piece(self, title: str, tune: str) -> Piece:
+    def piece(self, **about: Any) -> Piece:
         parts = parts_of(self.spines)
         if not parts:
             raise ReadError("it has no **kern spine")
@@ -448,16 +448,7 @@ class _Score:
         warnings = [f"line {number}: {warning}" for warning, number in self.warnings.items()]
         if self.spines.all:
             warnings.append("it ends without *-, so it may be cut short")
-        return assemble(
-            notes,
-            bars,
-            names,
-            tied_on=tied_on,
-            tied_back=tied_back,
-            title=title,
-            tune=tune,
-            warnings=warnings,
-        )
+        return assemble(notes, bars, names, tied_on=tied_on, tied_back=tied_back, warnings=warnings, **about)
 
 
 @dataclass

@@ -10,46 +10,32 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
+from operator import truediv
 
 import numpy as np
 
 from muselets.errors import ReadError
 from muselets.readers import staves
 from muselets.readers.archive import open_zip, unpack
-from muselets.readers.staves import (
-    AFTER,
-    CLOSE,
-    CUE,
-    DIAMOND,
-    GRACE,
-    HIDDEN,
-    KOMA,
-    TIED_BACK,
-    TIED_ON,
-    UNPITCHED,
-    BarError,
-)
+from muselets.readers.staves import AFTER, CLOSE, CUE, GRACE, KOMA, TIED_BACK, TIED_ON, UNPITCHED, BarError
 from muselets.readers.xml import Element, parse_xml, text_of
 from muselets.score import Bars, Piece
 from muselets.score.assemble import consecutive_bars, joined_title, one_line
 from muselets.score.limits import MAX_BARS, MAX_PARTS, check_limit
 from muselets.score.piece import UNSPELLED
 
-_VALUES = (
-    *("long", "breve", "whole", "half", "quarter", "eighth"),
-    *("16th", "32nd", "64th", "128th", "256th", "512th", "1024th"),
-)
-_QUARTERS = {name: 16 / 2**index for index, name in enumerate(_VALUES)}
 _GRACES = {
     **dict.fromkeys(("acciaccatura", "appoggiatura", "grace4", "grace16", "grace32"), GRACE),
     **dict.fromkeys(("grace8after", "grace16after", "grace32after"), GRACE | AFTER),
 }
-_HEADS = {"diamond": DIAMOND, "2": DIAMOND, "diamond-old": DIAMOND, "slash": UNPITCHED, "5": UNPITCHED}
+_HEADS = dict.fromkeys(("diamond", "2", "diamond-old"), staves.DIAMOND) | {"slash": UNPITCHED, "5": UNPITCHED}
+_NOTE_MARKS = ("small", "1", CUE), ("visible", "0", staves.HIDDEN), ("dead", "1", UNPITCHED)
 _OCTAVE_LINES = {"8va": 12, "8vb": -12, "15ma": 24, "15mb": -24, "22ma": 36, "22mb": -36}
 _OCTAVE_LINES |= {str(index): semitones for index, semitones in enumerate(_OCTAVE_LINES.values())}
 _PITCHES = {str(pitch): pitch for pitch in range(128)}
 _TPCS = {str(tpc): tpc for tpc in range(-8, 41)}  # tonal pitch classes: the line of fifths, with C at 14
 _NO_TPC = -99
+_COUNTS_ANEW = "LayoutBreak[subtype='section'][not(startWithMeasureOne=0)]"
 # Older versions round tuplets to 480ths of a quarter note, and then jump by what they lost.
 _ROUNDING = 7 / 480
 
@@ -86,8 +72,7 @@ def parse(data: bytes) -> list[Piece]:
         raise ReadError(reader.fault)
     table = _sounding(staves.table_of(reader.rows), layout, bars)
     part_of = [staff.part for staff in layout]
-    title = _title(score)
-    return [staves.piece_of(table, bars, part_of, names, title=title, warnings=warnings)]
+    return [staves.piece_of(table, bars, part_of, names, title=_title(score), warnings=warnings)]
 
 
 def _load_score(data: bytes, warnings: list[str]) -> Element:
@@ -160,7 +145,7 @@ def _parts(score: Element) -> tuple[list[str], list[_Staff]]:
     for part in score.iterchildren("Part"):
         paths = ("Instrument/longName", "Instrument/InstrumentLabel/longName", "trackName", "*/trackName")
         name = next(filter(None, (_plain_text(part.find(path)) for path in paths)), "")
-        flags = HIDDEN if part.findtext("show") == "0" else 0
+        flags = staves.HIDDEN if part.findtext("show") == "0" else 0
         has_drums, is_named_ossia = part.findtext("Instrument/useDrumset") == "1", "ossia" in name.lower()
         for staff in part.iterchildren("Staff"):
             kind = staff.find("StaffType")
@@ -204,9 +189,7 @@ def _bars(contents: list[list[Element]], warnings: list[str]) -> Bars:
         count += int(_number(signs["noOffset"].text, 0)) if "noOffset" in signs else 0
         count += "irregular" not in signs or signs["irregular"].text == "0"
         numbers.append(str(count))
-        if "LayoutBreak" in signs and measure.xpath(
-            "LayoutBreak[subtype='section'][not(startWithMeasureOne=0)]"
-        ):
+        if "LayoutBreak" in signs and measure.xpath(_COUNTS_ANEW):
             count = 0
         length = 0.0
         try:
@@ -296,10 +279,9 @@ class _Reader:
                 if abs(drift) > _ROUNDING:
                     now, drift = now + drift, 0.0
             elif tag == "Tuplet":
-                normal, actual = (
-                    _whole(event.findtext(name), name) for name in ("normalNotes", "actualNotes")
+                ratio = truediv(
+                    *(_whole(event.findtext(name), name) for name in ("normalNotes", "actualNotes"))
                 )
-                ratio = normal / actual
                 if event.get("id") is None:
                     ratios.append(ratios[-1] * ratio)
                 else:
@@ -373,7 +355,7 @@ class _Reader:
                     if child.get("type") == "Tie":
                         marks |= TIED_BACK if child.find("prev") is not None else TIED_ON
                 elif tag == "Accidental":
-                    details = details or _has_microtone(child.findtext("subtype"))
+                    details = details or _microtone(child.findtext("subtype")) != 0
                 elif tag in _NOTE_TAGS:
                     details = True
             pitch: float | None = _PITCHES.get(key)
@@ -395,12 +377,8 @@ class _Reader:
         texts = {child.tag: child.text for child in note}
         self._staff.played += texts.get("play") != "0"
         marks |= _HEADS.get(texts.get("head") or "", 0)
-        for name, value, flag in (("small", "1", CUE), ("visible", "0", HIDDEN), ("dead", "1", UNPITCHED)):
-            if texts.get(name) == value:
-                marks |= flag
-        for name, flag in (("Tie", TIED_ON), ("endSpanner", TIED_BACK)):  # version 2
-            if name in texts:
-                marks |= flag
+        marks |= sum(flag for name, value, flag in _NOTE_MARKS if texts.get(name) == value)
+        marks |= TIED_ON * ("Tie" in texts) | TIED_BACK * ("endSpanner" in texts)  # version 2
         if marks & UNPITCHED:
             return pitch, marks
         if "Accidental" in texts:
@@ -503,18 +481,14 @@ def _microtone(accidental: str | None) -> float | None:
     return 0.0 if is_plain else _MICROTONES.get(accidental or "")
 
 
-def _has_microtone(accidental: str | None) -> bool:
-    return _microtone(accidental) != 0
-
-
 @lru_cache(maxsize=256)
 def _written_length(value: str, dots: str | None) -> float:
     """In quarter notes, or 0 for a whole bar."""
     if value == "measure":
         return 0.0
-    if value not in _QUARTERS:
+    if value not in staves.QUARTERS:
         raise BarError(f"<durationType> cannot be {value.strip()[:20]!r}")
-    return _QUARTERS[value] * (2 - 0.5 ** _whole(dots or "0", "dots", lowest=0))
+    return staves.QUARTERS[value] * (2 - 0.5 ** _whole(dots or "0", "dots", lowest=0))
 
 
 @lru_cache(maxsize=1024)

@@ -94,11 +94,8 @@ def _texts(data: bytes, music21_format: str) -> list[str]:
     if data.startswith(b"PK"):
         with open_zip(data) as archive:
             check_limit(sum(entry.file_size for entry in archive.infolist()), MAX_MUSIC21_BYTES, "bytes")
-            names = (
-                ["score.xml"]
-                if music21_format == "capella"
-                else MuseDataDirectory(archive.namelist()).getPaths()
-            )
+            is_capella = music21_format == "capella"
+            names = ["score.xml"] if is_capella else MuseDataDirectory(archive.namelist()).getPaths()
             files = [unpack(archive, name) for name in names]
     return ["\n".join(lines_of(file)) for file in files]
 
@@ -191,9 +188,8 @@ def _from_noteworthy(texts: list[str]) -> stream.Score:
 def _from_musedata(texts: list[str]) -> stream.Score:
     work = MuseDataWork()
     for text in texts:
-        work.addString(
-            re.sub(r"(?m)^(irest|irst )", "rest ", text)
-        )  # music21 gives an invisible rest no time
+        # music21 gives an invisible rest no time.
+        work.addString(re.sub(r"(?m)^(irest|irst )", "rest ", text))
     return museDataWorkToStreamScore(work)
 
 
@@ -294,16 +290,8 @@ def _rows(element: note.NotRest, onset: float) -> Iterator[tuple[float, ...]]:
         step = UNSPELLED if unpitched else "CDEFGAB".index(pitch.step)
         hidden = any(one.hasStyleInformation and one.style.hideObjectOnPrint for one in (element, head))
         tied = head.tie is not None and head.tie.type in ("start", "continue")
-        yield (
-            onset,
-            float(element.quarterLength),
-            pitch.ps,
-            step,
-            element.duration.isGrace,
-            unpitched,
-            hidden,
-            tied,
-        )
+        length, is_grace = float(element.quarterLength), element.duration.isGrace
+        yield onset, length, pitch.ps, step, is_grace, unpitched, hidden, tied
 
 
 def _bars(score: stream.Stream, staves: list[stream.Stream], starts: list[float]) -> Bars:

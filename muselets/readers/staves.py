@@ -1,12 +1,13 @@
-"""Notes collected staff by staff and timed from the start of their bar, as MEI and MuseScore give them."""
+"""Notes collected staff by staff and timed from the start of their bar, as XML formats give them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from muselets.score import Bars, Notes, Piece
-from muselets.score.assemble import assemble
+from muselets.score.assemble import MOST_WARNINGS, assemble, steps_in
 from muselets.score.limits import MAX_NOTES, check_limit
 
 # `staff` is where a note is printed and `home` where its voice belongs. Both count through the whole score.
@@ -17,8 +18,9 @@ AFTER = 1 << 7  # a grace note that belongs to the note before it
 FIXED_OCTAVE = 1 << 8  # the file gives the sounding octave
 CLOSE = 1e-6  # quarter notes
 MOST_VOICES = 1000  # in a part
-MOST_WARNINGS = 20
 KOMA = 12 / 53  # the step of Turkish makam theory, in semitones
+_NOTE_VALUES = "long breve whole half quarter eighth 16th 32nd 64th 128th 256th 512th 1024th"
+QUARTERS = {name: 16 / 2**index for index, name in enumerate(_NOTE_VALUES.split())}
 
 _DOUBLED = 0.9  # of a staff's notes
 # Semitones from a stopped note to the place where the string is touched, and to the harmonic that is heard.
@@ -102,20 +104,32 @@ def with_harmonics(table: np.ndarray) -> np.ndarray:
         return table
     is_head = np.any([np.diff(table[name], prepend=-1) for name in ("bar", "offset", "home", "voice")], 0)
     is_head |= np.diff(flags & GRACE, prepend=0) != 0
-    heads = np.append(np.flatnonzero(is_head), len(table))
-    pitch, step, kept = table["pitch"], table["step"], np.ones(len(table), bool)
-    for end in np.unique(heads.searchsorted(np.flatnonzero(touched), "right")).tolist():
-        chord = slice(heads[end - 1], heads[end])
-        for row, rise in harmonics(pitch[chord].tolist(), touched[chord].tolist()).items():
-            row += chord.start
+    return table[sound_harmonics(table["pitch"], table["step"], touched, chords_with(touched, is_head))]
+
+
+def chords_with(marked: np.ndarray, is_head: np.ndarray) -> list[slice]:
+    """The rows of each chord that has a marked note."""
+    heads = np.append(np.flatnonzero(is_head), len(marked))
+    ends = np.unique(heads.searchsorted(np.flatnonzero(marked), "right"))
+    return [slice(heads[end - 1], heads[end]) for end in ends.tolist() if end]
+
+
+def sound_harmonics(
+    pitch: np.ndarray, step: np.ndarray, touched: np.ndarray, chords: list[slice]
+) -> np.ndarray:
+    """Raise each stopped note to its harmonic, in place. Returns the mask of the noteheads that sound."""
+    kept = np.ones(len(pitch), bool)
+    for chord in chords:
+        for head, rise in _rises(pitch[chord].tolist(), touched[chord].tolist()).items():
+            row = chord.start + head
             kept[row] = rise > 0
             pitch[row] += rise
             if step[row] >= 0:
-                step[row] = (step[row] + round(rise * 7 / 12)) % 7
-    return table[kept]
+                step[row] = (step[row] + steps_in(rise)) % 7
+    return kept
 
 
-def harmonics(pitches: Sequence[float], touched: Sequence[bool]) -> dict[int, int]:
+def _rises(pitches: Sequence[float], touched: Sequence[bool]) -> dict[int, int]:
     """How many semitones higher each notehead of a chord's harmonics sounds, or 0 where it does not sound."""
     rises: dict[int, int] = {}
     if len(pitches) > _MOST_STRINGS:
@@ -155,16 +169,9 @@ def with_octave_lines(
 
 
 def piece_of(
-    table: np.ndarray,
-    bars: Bars,
-    part_of: Sequence[int],
-    names: Sequence[str],
-    *,
-    title: str,
-    tune: str = "",
-    warnings: Sequence[str],
+    table: np.ndarray, bars: Bars, part_of: Sequence[int], names: Sequence[str], **about: Any
 ) -> Piece:
-    """`part_of` gives each staff's part, in rising order."""
+    """`part_of` gives each staff's part, in rising order. `about` goes to `flagged_piece`."""
     parts = np.asarray(part_of, np.intp)
     home, staff = table["home"].astype(np.intp), table["staff"].astype(np.intp)
     part = parts[home]
@@ -173,30 +180,20 @@ def piece_of(
     voices, rank = np.unique(home * MOST_VOICES + table["voice"].astype(np.intp), return_inverse=True)
     voice = rank - np.searchsorted(parts[voices // MOST_VOICES], part)
     check_limit(voice.max(initial=0) + 1, MOST_VOICES, "voices in a part")
-    flags = table["flags"].astype(np.intp)
+    columns = {name: table[name] for name in ("duration", "pitch", "bar", "step", "flags")}
+    places = {"part": part, "staff": staff - np.searchsorted(parts, part), "voice": voice}
+    return flagged_piece({"onset": onsets(table, bars), **columns, **places}, bars, names, **about)
+
+
+def flagged_piece(
+    columns: dict[str, np.ndarray], bars: Bars, names: Sequence[str], warnings: Sequence[str], **about: Any
+) -> Piece:
+    """From columns of the note table, and one of flags. `about` holds the title and the tune."""
+    flags = columns.pop("flags").astype(np.intp)
+    marks = {"grace": GRACE, "unpitched": UNPITCHED, "cue": CUE, "hidden": HIDDEN}
+    notes = Notes.from_columns(**columns, **{name: flags & bit for name, bit in marks.items()})
     tied_on, tied_back = flags & TIED_ON, flags & TIED_BACK
-    notes = Notes.from_columns(
-        onset=onsets(table, bars),
-        duration=table["duration"],
-        pitch=table["pitch"],
-        bar=table["bar"],
-        part=part,
-        staff=staff - np.searchsorted(parts, part),
-        voice=voice,
-        step=table["step"],
-        grace=flags & GRACE,
-        unpitched=flags & UNPITCHED,
-        cue=flags & CUE,
-        hidden=flags & HIDDEN,
-    )
-    return assemble(
-        notes,
-        bars,
-        names,
-        tied_on=tied_on,
-        # Some files mark only where a tie starts.
-        tied_back=tied_back if 2 * np.count_nonzero(tied_back) > np.count_nonzero(tied_on) else None,
-        title=title,
-        tune=tune,
-        warnings=list(dict.fromkeys(warnings))[:MOST_WARNINGS],
-    )
+    # Some exporters, such as Dolet for Sibelius, hardly ever mark where a tie stops.
+    arrivals = tied_back if 2 * np.count_nonzero(tied_back) > np.count_nonzero(tied_on) else None
+    shown = list(dict.fromkeys(warnings))[:MOST_WARNINGS]
+    return assemble(notes, bars, names, tied_on=tied_on, tied_back=arrivals, warnings=shown, **about)

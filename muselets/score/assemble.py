@@ -19,6 +19,7 @@ from muselets.score.piece import TICK_TOLERANCE, TICKS_PER_QUARTER, Bars, Notes,
 
 NO_METER = (0, 0)
 ROUNDING = 1e-6  # quarter notes
+MOST_WARNINGS = 20
 _LARGEST_METER = 10_000
 
 _BLANKS = re.compile(r"[\s\0-\x1f\x7f-\x9f]+")
@@ -118,6 +119,11 @@ def _ties(
     return [(head, tail_of[head]) for head, _ in head_keys if head in tail_of]
 
 
+def steps_in(semitones: int) -> int:
+    """The usual interval of this size, in letters: 2 semitones are a major second, 6 an augmented fourth."""
+    return (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 6, 6)[semitones % 12] + 7 * (semitones // 12)
+
+
 def full_length(meter: tuple[int, int]) -> float:
     """Of a bar, in quarter notes; 0 with no meter."""
     return 4 * meter[0] / meter[1] if meter[1] else 0.0
@@ -160,7 +166,7 @@ def numbered_bars(
 
 def _upbeats(lengths: Sequence[float], meters: Sequence[tuple[int, int]]) -> list[bool]:
     """Which bars are a short first bar, or complete the short bar before them."""
-    full = [4 * beats / beat if beat else 0.0 for beats, beat in meters]
+    full = list(map(full_length, meters))
     upbeats = [len(lengths) > 1 and lengths[0] < full[0] - ROUNDING]
     for bar in range(1, len(lengths)):
         upbeats.append(not upbeats[-1] and abs(lengths[bar - 1] + lengths[bar] - full[bar]) < ROUNDING)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 UNSPELLED = -1
-STEP_PITCH_CLASSES = np.array([0, 2, 4, 5, 7, 9, 11])
+NATURALS = (0, 2, 4, 5, 7, 9, 11)  # the pitch class of each step
+STEP_PITCH_CLASSES = np.array(NATURALS)
 
 NOTE_COLUMNS: dict[str, type] = {
     "onset": np.float64,

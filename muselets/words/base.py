@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from muselets.checks import check_number, check_whole
+from muselets.checks import check_choice, check_number, check_whole
 from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.score import Piece
-from muselets.score.batch import Batch, batches
+from muselets.score.batch import Batch, BatchNotes, batches, spans
 from muselets.score.phrase import Phrase
 from muselets.words.counting import side_by_side, tally_on_cores
-from muselets.words.occurrences import Found, Occurrences
+from muselets.words.occurrences import ALL_PARTS, Found, Occurrences, shared
+from muselets.words.parts import Parts, check_parts
 from muselets.words.vocabulary import Tally, Vocabulary
 from muselets.words.weights import Counts, SparseOutput, TfIdf
 
@@ -158,6 +159,34 @@ class BatchTokeniser(Tokeniser):
         if type(self).occurrences is not BatchTokeniser.occurrences:  # a subclass has words of its own
             return super()._tally(batches)
         return tally_on_cores(self.find, batches)
+
+
+class BarWords(BatchTokeniser):
+    """What the dictionary paper's two kinds of word share: each is one bar."""
+
+    transpose: bool
+    empty_bars: bool
+    parts: Parts
+
+    def check(self) -> None:
+        super().check()
+        check_choice("words.transpose", self.transpose, (True, False))
+        check_choice("words.empty_bars", self.empty_bars, (True, False))
+        check_parts(self.parts)
+
+    def _one_per_bar(self, batch: Batch, notes: BatchNotes, symbols: np.ndarray) -> Found:
+        """Make words of `symbols`, bars x word length, in which 0 is silence."""
+        bars, length = batch.bars, symbols.shape[1]
+        bar = np.flatnonzero(symbols.any(axis=1) | (self.empty_bars & (bars.duration > 0)))
+        piece = batch.piece_of_bar[bar]
+
+        def places() -> dict[str, Any]:
+            part, (first, _) = np.full(len(batch), ALL_PARTS), spans(notes.piece)
+            part[notes.piece[first]] = shared(notes.part, first)
+            span = {"start": bars.onset[bar], "end": bars.onset[bar] + bars.duration[bar]}
+            return {"part": part[piece], "bar": bar - batch.first_bar[piece], **span}
+
+        return Found.of(symbols.ravel(), bar * length, length, piece, places)
 
 
 def check_tokeniser(words: Any) -> None:

@@ -70,10 +70,8 @@ def _stacked(blocks: Blocks, vocabulary: Vocabulary) -> sparse.csr_array:
     def move(block: int) -> None:
         counts, codes = blocks.pop(block)
         entries = np.s_[stops[block] - counts.nnz : stops[block]]
-        data[entries], indices[entries] = (
-            counts.data,
-            vocabulary.codes.searchsorted(codes).take(counts.indices),
-        )
+        data[entries] = counts.data
+        indices[entries] = vocabulary.codes.searchsorted(codes).take(counts.indices)
 
     list(map_on_cores(move, range(len(blocks))))
     return sparse.csr_array((data, indices, indptr), (len(indptr) - 1, len(vocabulary)))

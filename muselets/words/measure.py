@@ -13,7 +13,7 @@ from muselets.score.key import Key, estimate_keys, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
 from muselets.score.spelling import FLATS, SHARPS, Pitch, fifths_of, note_fifths, signatures_of, step_of
-from muselets.words.bar_words import BarWords
+from muselets.words.base import BarWords
 from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
 

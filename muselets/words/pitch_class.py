@@ -10,7 +10,7 @@ from muselets.score.key import estimate_keys, relative_majors, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
 from muselets.score.spelling import FLATS, PLAIN, SHARPS, Pitch, fifths_of
-from muselets.words.bar_words import BarWords
+from muselets.words.base import BarWords
 from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
 

@@ -1,6 +1,7 @@
 """Steps from one note of a line to the next (Wołkowicz & Kulka, equation 1), and back to notes."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate, count
@@ -42,28 +43,28 @@ def unpaired(symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def ngrams(lines: Lines[BatchNotes], symbols: np.ndarray, n: int) -> Found:
     """Every run of n steps that stays within one line."""
-    first = np.flatnonzero(lines.line[n:] == lines.line[: max(len(lines.line) - n, 0)])
-    notes, last = lines.notes, first + n
+    first = run_starts(lines.line, n + 1)
+    return Found.of(symbols, first, n, lines.notes.piece[first], lambda: places_in(lines, first, first + n))
 
-    def places() -> dict[str, Any]:
-        one_staff = (notes.part[first] == notes.part[last]) & (notes.staff[first] == notes.staff[last])
-        return {
-            "part": np.where(one_staff, notes.part[first], ALL_PARTS),
-            "staff": np.where(one_staff, notes.staff[first], ALL_PARTS),
-            "bar": notes.bar[first],
-            "start": notes.onset[first],
-            "end": notes.onset[last] + np.minimum(notes.duration[last], lines.length[last]),
-        }
 
-    return Found.of(symbols, first, n, notes.piece[first], places)
+def run_starts(keys: np.ndarray, length: int) -> np.ndarray:
+    """The first of every so many successive rows that have one key. Keys ascend."""
+    return np.flatnonzero(keys[length - 1 :] == keys[: max(len(keys) - length + 1, 0)])
+
+
+def places_in(lines: Lines, first: np.ndarray, last: np.ndarray) -> dict[str, Any]:
+    notes = lines.notes
+    one_staff = (notes.part[first] == notes.part[last]) & (notes.staff[first] == notes.staff[last])
+    part, staff = (np.where(one_staff, column[first], ALL_PARTS) for column in (notes.part, notes.staff))
+    end = notes.onset[last] + np.minimum(notes.duration[last], lines.length[last])
+    return {"part": part, "staff": staff, "bar": notes.bar[first], "start": notes.onset[first], "end": end}
 
 
 def phrase_of(symbols: np.ndarray, kind: str, step: float) -> Phrase:
     """Notes that give these steps: on white keys where they can be, in plain note values."""
     nothing = np.zeros_like(symbols)
-    intervals, ratios = {"melodic": (symbols, nothing), "rhythmic": (nothing, symbols)}.get(kind) or unpaired(
-        symbols
-    )
+    alone = {"melodic": (symbols, nothing), "rhythmic": (nothing, symbols)}
+    intervals, ratios = alone.get(kind) or unpaired(symbols)
     notes = zip(pitches_of_intervals(intervals), _durations(tuple(ratios.tolist()), step), strict=True)
     events = tuple(Event((pitch,), duration) for pitch, duration in notes)
     return Phrase(events, has_pitch=kind != "rhythmic", has_rhythm=kind != "melodic")
@@ -72,10 +73,15 @@ def phrase_of(symbols: np.ndarray, kind: str, step: float) -> Phrase:
 def pitches_of_intervals(quarter_tones: np.ndarray) -> list[Pitch]:
     """A melody with these intervals, mid-staff, from the starting note that needs fewest accidentals."""
     contour = list(accumulate((interval / 2 for interval in quarter_tones.tolist()), initial=0.0))
-    white = (0, 7, 2, 9, 4, 5, 11)
-    start = min(white, key=lambda note: sum((note + offset) % 12 not in white for offset in contour))
-    start += 12 * round((69 - start - (max(contour) + min(contour)) / 2) / 12)
+    start = plainest_shift(contour, 69)
     return [_spelled(start + offset) for offset in contour]
+
+
+def plainest_shift(pitches: Sequence[float], middle: int) -> int:
+    """The semitones that move these pitches around `middle`, into the key with fewest accidentals."""
+    white = (0, 7, 2, 9, 4, 5, 11)
+    shift = min(white, key=lambda start: sum((start + pitch) % 12 not in white for pitch in pitches))
+    return shift + 12 * round((middle - shift - (max(pitches) + min(pitches)) / 2) / 12)
 
 
 _spelled = cache(Pitch.spelled)

@@ -2,7 +2,7 @@ import mido
 import numpy as np
 import pytest
 
-from muselets.corpus.duplicates import find_copies, signature
+from muselets.corpus.versions import find_copies, signature
 from tests.pieces import melody, piece_of, random_piece
 
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from muselets.errors import MuseletsError
 from muselets.score.batch import Batch
-from muselets.words.merging import apply_merges, learn_merges
+from muselets.words.merged_words import apply_merges, learn_merges
 from muselets.words.muselets import MuseletWords
 from muselets.words.remi import RemiWords
 from tests.pieces import melody, piece_of, random_piece

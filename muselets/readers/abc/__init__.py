@@ -126,15 +126,8 @@ def lay_out(tune: Tune, name: str) -> Piece:
         max(bar) - min(bar) > ROUNDING for bar in zip(*(v.bar_lengths for v in voices), strict=False)
     ):
         warnings.append("the voices have bars of different lengths")
-    return assemble(
-        notes,
-        bars,
-        [unescape(_name(chain(*part))) for part in parts],
-        tied_on=tied_on,
-        title=unescape(tune.title),
-        tune=name,
-        warnings=warnings,
-    )
+    names, title = [unescape(_name(chain(*part))) for part in parts], unescape(tune.title)
+    return assemble(notes, bars, names, tied_on=tied_on, title=title, tune=name, warnings=warnings)
 
 
 def _parts(tune: Tune) -> list[Part]:

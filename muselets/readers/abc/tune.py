@@ -1,5 +1,6 @@
 """Read one tune's fields and music into voices, each with its own clock, bars, accidentals and ties."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,11 +8,10 @@ from dataclasses import dataclass, replace
 from muselets.errors import ReadError
 from muselets.readers.abc import syntax
 from muselets.readers.abc.syntax import Note, Place, Settings, places
-from muselets.score.assemble import ROUNDING
+from muselets.score.assemble import MOST_WARNINGS, ROUNDING, full_length, steps_in
 from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, check_limit
+from muselets.score.piece import NATURALS
 
-_NATURALS = (0, 2, 4, 5, 7, 9, 11)
-_STEPS_IN_SEMITONES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 6, 6)
 _MAX_NESTING = 16
 
 # A row of `Voice.rows`. The offset counts from the start of the bar; a layer is one of the `&` overlays.
@@ -24,7 +24,6 @@ FIELD = re.compile(r"(?![A-Ga-gxyzZ]:[|:])[A-Za-z+]:")
 
 _MAX_KEY_FIELD = 1000  # characters
 _MAX_MACROS = 64
-_MAX_WARNINGS = 20
 
 
 class Voice:
@@ -57,9 +56,8 @@ class Voice:
             self._meter = settings.meter
         octaves, semitones = divmod(settings.transpose, 12)
         self._middle_c = 60 + 12 * (octaves + settings.octave + settings.clef_octave) + semitones
-        self._step_shift = _STEPS_IN_SEMITONES[semitones]
-        beats, beat = settings.meter
-        self._full_bar = 4 * beats / beat if beat else 0.0
+        self._step_shift = steps_in(semitones)
+        self._full_bar = full_length(settings.meter)
 
     def sound(self, notes: tuple[Note, ...], length: float) -> None:
         """Add a note, a chord or (with no notes) a rest that moves the clock on by `length` units."""
@@ -79,7 +77,7 @@ class Voice:
                 alter = tied[position]
             else:
                 alter = self._accidentals.get(reach, settings.signature[step])
-            pitch = self._middle_c + 12 * octave + _NATURALS[step] + alter
+            pitch = self._middle_c + 12 * octave + NATURALS[step] + alter
             step = (step + self._step_shift) % 7
             duration = units * unit
             row = [self.bar, self.now, duration, pitch, step, self._layer, settings.unpitched, False]
@@ -127,9 +125,7 @@ class Voice:
         self._tuplets.append(((in_time_of or usual) / notes, count))
 
     def _count_in_tuplets(self) -> float:
-        total = 1.0
-        for scale, _ in self._tuplets:
-            total *= scale
+        total = math.prod([scale for scale, _ in self._tuplets])
         self._tuplets = [(scale, left - 1) for scale, left in self._tuplets if left > 1]
         return total
 
@@ -237,7 +233,7 @@ class Tune:
         return tune
 
     def warn(self, warning: str, line: int = 0) -> None:
-        if len(self.warnings) < _MAX_WARNINGS:
+        if len(self.warnings) < MOST_WARNINGS:
             self.warnings.setdefault(warning, line or self._line)
 
     def read(self, lines: list[Line]) -> None:

@@ -10,21 +10,11 @@ from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from muselets.errors import ReadError
-from muselets.readers.staves import (
-    CLOSE,
-    CUE,
-    DIAMOND,
-    FIXED_OCTAVE,
-    GRACE,
-    HIDDEN,
-    KOMA,
-    TIED_ON,
-    UNPITCHED,
-    BarError,
-)
+from muselets.readers import staves
+from muselets.readers.staves import CLOSE, FIXED_OCTAVE, GRACE, KOMA, TIED_ON, UNPITCHED, BarError
 from muselets.readers.xml import Element
 from muselets.score.assemble import NO_METER, full_length, one_line, summed_meter
-from muselets.score.piece import UNSPELLED
+from muselets.score.piece import NATURALS, UNSPELLED
 
 Attributes = Mapping[str, str]
 
@@ -32,13 +22,8 @@ ON_OWN_STAFF = -1
 TABLATURE = "tablature is read as unpitched notes"
 BAR_SIGNS = frozenset(("mRest", "mSpace", "multiRest", "mRpt", "mRpt2", "multiRpt"))
 
-_LETTERS = {letter: (step, (0, 2, 4, 5, 7, 9, 11)[step]) for step, letter in enumerate("cdefgab")}
-_QUARTERS = {
-    "maxima": 32.0,
-    "long": 16.0,
-    "breve": 8.0,
-    **{str(2**power): 4 / 2**power for power in range(12)},
-}
+_LETTERS = {letter: (step, NATURALS[step]) for step, letter in enumerate("cdefgab")}
+_QUARTERS = {"maxima": 32, "long": 16, "breve": 8, **{str(2**power): 4 / 2**power for power in range(12)}}
 _MENSURAL = frozenset(("longa", "brevis", "semibrevis", "minima", "semiminima", "fusa", "semifusa"))
 _ACCIDENTALS = {
     **{"n": 0, "s": 1, "f": -1, "ss": 2, "x": 2, "ff": -2, "nf": -1, "ns": 1},
@@ -48,7 +33,7 @@ _ACCIDENTALS = {
     **{"bms": 8 * KOMA, "kms": 5 * KOMA, "bs": 4 * KOMA, "ks": KOMA},
     **{"bmf": -8 * KOMA, "kmf": -5 * KOMA, "bf": -4 * KOMA, "kf": -KOMA},
 }
-_HEADS = {"diamond": DIAMOND, "slash": UNPITCHED}
+_HEADS = {"diamond": staves.DIAMOND, "slash": UNPITCHED}
 _EVENTS = frozenset(("note", "chord", "tabGrp", "rest", "space", "beatRpt", "halfmRpt", *BAR_SIGNS))
 _IN_TUPLET = FIXED_OCTAVE << 1
 _NO_PITCH = "notes that name no pitch are read as unpitched"
@@ -84,9 +69,7 @@ class Staff:
         if notation.startswith(("mensural", "neume")):
             raise refusal("mensural notation" if notation.startswith("mensural") else "neumes")
         self.is_tablature |= notation.startswith("tab")
-        self.defaults |= {
-            name: given[name] for name in ("dur.default", "oct.default", "ppq") if name in given
-        }
+        self.defaults |= {name: given[name] for name in given.keys() & {"dur.default", "oct.default", "ppq"}}
         if "trans.semi" in given:
             self.semitones, self.letters = integer(given["trans.semi"], 0, -96, 96), None
         if "trans.diat" in given:
@@ -180,9 +163,7 @@ class LayerReader:
         self._events: list[Event] = []
         self._beams: list[slice] = []
         self._is_plain = True  # no event of the layer is in a span, marked as in a tuplet, or without length
-        self._is_self_contained = (
-            True  # the event being worked out depends on no other, and on no other staff
-        )
+        self._is_self_contained = True  # the event being worked out depends on no other event or staff
         self._known: defaultdict[tuple, dict[tuple, Event]] = defaultdict(dict)
 
     def read(self, layer: Element, staff: Staff, flags: int, is_in_span: bool) -> list[Event]:
@@ -368,16 +349,10 @@ class LayerReader:
         for beam in self._beams:
             if beam.stop - beam.start in (3, 6) and beam.start >= done:
                 now += sum(events[index].length * beamed[index] for index in range(done, beam.start))
-                done, values = (
-                    beam.start,
-                    {0 if event.is_in_tuplet else event.length for event in events[beam]},
-                )
+                done = beam.start
+                value, *others = {0 if event.is_in_tuplet else event.length for event in events[beam]}
                 # Three like notes on the beat. Off it, a stray note has more likely overfilled the bar.
-                if (
-                    len(values) == 1
-                    and (value := values.pop()) > 0
-                    and abs(math.remainder(now, 2 * value)) < CLOSE
-                ):
+                if not others and value > 0 and abs(math.remainder(now, 2 * value)) < CLOSE:
                     beamed[beam] = [2 / 3] * (beam.stop - beam.start)
         return [either, marked, spanned, triplets, [1.0] * len(events), beamed]
 
@@ -435,8 +410,8 @@ def refusal(notation: str) -> ReadError:
 def flags_of(given: Attributes) -> int:
     flags = GRACE if "grace" in given else 0
     if given.get("cue") == "true" or given.get("size") == "cue":
-        flags |= CUE
-    return flags | HIDDEN if given.get("visible") == "false" else flags
+        flags |= staves.CUE
+    return flags | staves.HIDDEN if given.get("visible") == "false" else flags
 
 
 def target(reference: str | None) -> str:

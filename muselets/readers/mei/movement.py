@@ -36,7 +36,7 @@ from muselets.readers.mei.layer import (
 from muselets.readers.staves import CLOSE, GRACE, MOST_VOICES, TIED_ON, UNPITCHED, BarError
 from muselets.readers.xml import Element
 from muselets.score import Bars, Piece
-from muselets.score.assemble import NO_METER, full_length, numbered_bars, one_line
+from muselets.score.assemble import MOST_WARNINGS, NO_METER, full_length, numbered_bars, one_line
 from muselets.score.limits import MAX_BARS, MAX_NOTES, MAX_PARTS, check_limit
 from muselets.score.piece import UNSPELLED
 
@@ -67,7 +67,7 @@ class Movement:
     def __init__(self, warnings: list[str], before: "Movement | None") -> None:
         self.rows: list[staves.Row] = []
         self.lengths: list[float] = []  # 0 for a bar that is silent throughout
-        self._warnings = warnings[: staves.MOST_WARNINGS]
+        self._warnings = warnings[:MOST_WARNINGS]
         self._fault = ""  # the first that cost notes
         self._meters: list[tuple[int, int]] = []
         self._numbers: dict[int, str] = {}
@@ -241,9 +241,8 @@ class Movement:
                 layers = self._layers
                 self._place(layers.read(child, staff, flags | own, voice in self._open_tuplets), *voice)
                 if layers.remarks:
-                    self._warnings += [
-                        f"bar {self._number}, staff {staff.index + 1}: {r}" for r in set(layers.remarks)
-                    ]
+                    where = f"bar {self._number}, staff {staff.index + 1}"
+                    self._warnings += [f"{where}: {remark}" for remark in set(layers.remarks)]
                     if TABLATURE in layers.remarks:
                         self._fault = refusal("tablature").reason
                     layers.remarks.clear()
@@ -318,25 +317,14 @@ class Movement:
         flags = table["flags"].astype(np.intp)
         if self._fault and (flags & UNPITCHED).all():
             raise ReadError(self._fault)
-        if self._timed_ties:
-            places = zip(
-                table["home"].tolist(), table["bar"].tolist(), table["offset"].round(1).tolist(), strict=True
-            )
-            table["flags"] = (
-                flags | [TIED_ON if place in self._timed_ties else 0 for place in places]
-                if len(table)
-                else flags
-            )
+        if self._timed_ties and len(table):
+            places = zip(table["home"], table["bar"], table["offset"].round(1), strict=True)
+            table["flags"] = flags | [TIED_ON if place in self._timed_ties else 0 for place in places]
         _apply_accidentals(table, bars)
         table = staves.with_octave_lines(table, bars, self._lines(bars), by="staff")
         layout, part_of, names = self._layout, [], []
         for above, staff in zip([None, *layout], layout, strict=False):
-            is_joined = (
-                staff.group is above.group
-                if above and staff.group is not None
-                else above and not staff.is_used
-            )
-            if not is_joined:
+            if not (above and (not staff.is_used if staff.group is None else staff.group is above.group)):
                 names.append(staff.name)
             part_of.append(len(names) - 1)
         table = staves.without_ossias(table, [staff.index for staff in layout if staff.is_ossia])
@@ -412,9 +400,8 @@ def _bars_meant(measure: Element, signs: list[Event]) -> int:
     """How many bars a measure of signs stands for. The bars of a longer repeat may be there, but empty."""
     sign = max(signs, key=_bars_in)
     if sign.kind in ("mRpt2", "multiRpt"):
-        after, before = (
-            next(measure.itersiblings(measure.tag, preceding=back), None) for back in (False, True)
-        )
+        after = next(measure.itersiblings(measure.tag), None)
+        before = next(measure.itersiblings(measure.tag, preceding=True), None)
         is_first = after is not None and after.find(".//{*}note") is None
         if is_first or (before is not None and before.find(".//{*}" + sign.kind) is not None):
             return 1
@@ -460,11 +447,9 @@ def _is_one_instrument(group: Element) -> bool:
     names = set(filter(None, map(_label, members)))
     if group.find("{*}staffGrp") is not None or len(members) > 4:
         return False
-    return (
-        len(names) <= 1
-        if "brace" in symbols
-        else not names and "bracket" not in symbols and bool(_label(group))
-    )
+    if "brace" in symbols:
+        return len(names) <= 1
+    return not names and "bracket" not in symbols and bool(_label(group))
 
 
 def _label(definition: Element) -> str:

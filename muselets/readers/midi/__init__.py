@@ -68,11 +68,8 @@ def parse(data: bytes) -> list[Piece]:
     kit_banks = [bank for start, banks in _KIT_BANKS if any(map(start.match, messages)) for bank in banks]
     tracks = []
     for number, chunk in enumerate(chunks, 1):
-        by_hand = (
-            is_smpte
-            or len(chunk) < _SHORT_TRACK
-            or (kit_banks and any(_MAYBE_BANK[bank].search(chunk) for bank in kit_banks))
-        )
+        may_choose_kit = kit_banks and any(_MAYBE_BANK[bank].search(chunk) for bank in kit_banks)
+        by_hand = is_smpte or len(chunk) < _SHORT_TRACK or may_choose_kit
         try:
             tracks.append((not by_hand and read_ordinary_track(chunk)) or read_track(chunk))
         except ReadError as error:
@@ -102,9 +99,8 @@ def _split(data: bytes) -> tuple[int, int, list[bytes], list[str]]:
     if start < 0 or len(data) < start + 14:
         raise ReadError("it is not a MIDI file: it has no MThd header")
     kind, declared, division = struct.unpack_from(">HHH", data, start + 8)
-    if not division or (
-        division >= 0x8000 and not (256 - (division >> 8) in _FRAME_RATES and division & 255)
-    ):
+    is_smpte = 256 - (division >> 8) in _FRAME_RATES and division & 255
+    if not (0 < division < 0x8000 or is_smpte):
         raise ReadError(
             f"its time division, {division:#06x}, is neither ticks per quarter note nor SMPTE time"
         )
@@ -147,9 +143,8 @@ def _drum_channels(messages: list[bytes], tracks: list[Track], kit_banks: list[i
     is_drums = {_DRUM_CHANNEL: True}
     for gs_part, xg_part, mode in (match.groups() for match in map(_PART_MODE.match, messages) if match):
         is_drums[_GS_CHANNELS[gs_part[0] & 15] if gs_part else xg_part[0]] = mode != b"\0"
-    if kit_banks and (
-        choices := sorted((bank for track in tracks for bank in track.banks), key=itemgetter(0))
-    ):
+    choices = sorted((bank for track in tracks for bank in track.banks), key=itemgetter(0))
+    if kit_banks and choices:
         first_notes = sorted(((c.start.min(), c.number) for t in tracks for c in t.channels), reverse=True)
         first = {number: start for start, number in first_notes}
         banks = {number: bank for time, number, bank in choices if time <= first.get(number, -1)}
@@ -313,9 +308,7 @@ def _follows_the_beat(
         return True
     if is_default or division < 96:
         return False
-    gaps: np.ndarray = np.diff(
-        start.astype(np.int64)
-    )  # a written score may have slipped from its grid by some ticks
+    gaps: np.ndarray = np.diff(start.astype(np.int64))  # a score may have slipped some ticks from its grid
     return bool(2 * np.count_nonzero(gaps * grid % division) < np.count_nonzero(gaps))
 
 

@@ -27,7 +27,7 @@ _END_OF_TRACK = b"\xff\x2f\0"
 _IN_NO_TEMPO = rb"(?<!\xff\x51\x03..)(?<!\xff\x51\x03...)"
 # A whole system-exclusive message with a status byte after it, whose F7 does no harm.
 _HARMLESS = re.compile(rb"\xf0[\x81-\x8f]?[\0-\x7f]++\xf7(?=[\x80-\xff]{0,3}[\0-\x7f][\x80-\xff])", re.DOTALL)
-_MAYBE_F7_EVENT = re.compile(rb"\xf7(?<=[\0-\x7f].)" + _IN_NO_TEMPO, re.DOTALL)
+_MAYBE_F7 = re.compile(rb"\xf7(?<=[\0-\x7f].)" + _IN_NO_TEMPO, re.DOTALL)
 # Events that we add long after a track's end. A time signature shows that the parser is still in step.
 # A note-off for every key turns a note that never ends into one that is plainly too long.
 # A last note keeps a channel that has only a pedal, and its key says which channel that is.
@@ -73,11 +73,7 @@ class Track(NamedTuple):
 def read_ordinary_track(events: bytes) -> Track | None:
     if not events.endswith(_END_OF_TRACK):
         return None
-    if (
-        0xF7 in events
-        and _MAYBE_F7_EVENT.search(events)
-        and _MAYBE_F7_EVENT.search(_HARMLESS.sub(b"\0", events))
-    ):
+    if 0xF7 in events and _MAYBE_F7.search(events) and _MAYBE_F7.search(_HARMLESS.sub(b"\0", events)):
         return None
     # Every channel with notes, and perhaps a byte of text or time that looks like one.
     numbers = [status & 15 for status in _NOTE_ONS if status in events]
@@ -105,11 +101,8 @@ def read_ordinary_track(events: bytes) -> Track | None:
         controls = _columns(programs, "controls") if 0xB0 | number in events else {}
         controllers = controls["number"].tobytes() if controls else b""
         if _SUSTAIN in controllers:
-            rows = (
-                slice(None)
-                if controllers.count(_SUSTAIN) == len(controllers)
-                else controls["number"] == _SUSTAIN
-            )
+            is_all_pedal = controllers.count(_SUSTAIN) == len(controllers)
+            rows = slice(None) if is_all_pedal else controls["number"] == _SUSTAIN
             pedals.append((number, controls["time"][rows], controls["value"][rows]))
         if len(programs) == 1 and programs[0].note_num() == 1:
             continue

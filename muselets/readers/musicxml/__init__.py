@@ -12,28 +12,19 @@ from lxml import etree
 from muselets.errors import ReadError
 from muselets.readers.archive import open_zip, unpack
 from muselets.readers.musicxml import part as parts
-from muselets.readers.musicxml.part import (
-    BAR,
-    FLAGS,
-    LONGEST_LABEL,
-    ONSET,
-    PITCH,
-    STAFF,
-    VOICE,
-    Instrument,
-    Measure,
-    Part,
-)
+from muselets.readers.musicxml.part import BAR, FLAGS, ONSET, PITCH, STAFF, VOICE, Instrument, Measure, Part
+from muselets.readers.staves import flagged_piece
 from muselets.readers.xml import Element, parse_xml, text_of
-from muselets.score import Bars, Notes, Piece
-from muselets.score.assemble import NO_METER, assemble, consecutive_bars, full_length, joined_title
+from muselets.score import Bars, Piece
+from muselets.score.assemble import NO_METER, consecutive_bars, full_length, joined_title
+from muselets.score.batch import numbers_of
 from muselets.score.limits import MAX_NOTES, MAX_PARTS, check_limit
 
 _NO_NAME = "MusicXML Part"
 _DRUM_KIT = re.compile(r"(?i)drum|percussi|schlagzeug|batter[ií]")
 _MOST_VOICES = 10_000
-_MOST_WARNINGS = 20
 
+_MEASURE_ATTRIBUTES = ("number", "text", "implicit", "non-controlling")
 _CONTAINER = "META-INF/container.xml"
 
 
@@ -44,37 +35,11 @@ def parse(data: bytes) -> list[Piece]:
     tables = [_table(part) for part in read]
     bars = _lay_out(read, tables)
     tables = _played_once(tables)
-    onset, duration, pitch, step, bar, staff, voice, marks = np.concatenate(tables).T
-    if not len(onset) and (fault := next((part.fault for part in read if part.fault), "")):
+    if not any(map(len, tables)) and (fault := next((part.fault for part in read if part.fault), "")):
         raise ReadError(fault)
-    flags = marks.astype(np.int32)
-    notes = Notes.from_columns(
-        onset=onset,
-        duration=duration,
-        pitch=pitch,
-        bar=bar,
-        part=np.repeat(np.arange(len(tables)), [len(table) for table in tables]),
-        staff=staff,
-        voice=voice,
-        step=step,
-        grace=flags & parts.GRACE,
-        unpitched=flags & parts.UNPITCHED,
-        cue=flags & parts.CUE,
-        hidden=flags & parts.HIDDEN,
-    )
+    columns = dict(zip(parts.COLUMNS, np.concatenate(tables).T, strict=True), part=numbers_of(tables))
     warnings += [warning for part in read for warning in part.warnings]
-    tied_on, tied_back = flags & parts.TIED_ON, flags & parts.TIED_BACK
-    piece = assemble(
-        notes,
-        bars,
-        names,
-        tied_on=tied_on,
-        # Some exporters, such as Dolet for Sibelius, hardly ever mark where a tie stops.
-        tied_back=tied_back if 2 * np.count_nonzero(tied_back) > np.count_nonzero(tied_on) else None,
-        title=_title(root),
-        warnings=list(dict.fromkeys(warnings))[:_MOST_WARNINGS],
-    )
-    return [piece]
+    return [flagged_piece(columns, bars, names, warnings, title=_title(root))]
 
 
 def _read_parts(root: Element) -> tuple[list[str], list[Part]]:
@@ -149,7 +114,8 @@ def _lay_out(read: list[Part], tables: list[np.ndarray]) -> Bars:
 def _played_once(tables: list[np.ndarray]) -> list[np.ndarray]:
     """Without ossia and cue staves, and without tablature that shows a neighbouring staff again."""
     flags = [table[:, FLAGS].astype(np.int32) for table in tables]
-    if not any((marks & (parts.NOT_PLAYED | parts.ALTERNATE | parts.TABLATURE)).any() for marks in flags):
+    special = parts.NOT_PLAYED | parts.ALTERNATE | parts.TABLATURE
+    if not any((marks & special).any() for marks in flags):
         return tables
     played = []
     for index, (table, marks) in enumerate(zip(tables, flags, strict=True)):
@@ -157,7 +123,6 @@ def _played_once(tables: list[np.ndarray]) -> list[np.ndarray]:
         copies = marks & (parts.ALTERNATE | parts.TABLATURE) > 0
         if copies.any():
             near = np.concatenate(tables[max(index - 1, 0) : index + 2])
-            special = parts.NOT_PLAYED | parts.ALTERNATE | parts.TABLATURE
             originals = set(_moments(near[near[:, FLAGS].astype(np.int32) & special == 0]))
             for staff in np.unique(table[copies, STAFF]):
                 rows = copies & (table[:, STAFF] == staff)
@@ -201,7 +166,7 @@ def _bars(read: list[Part], places: list[Sequence[int]]) -> Bars:
         meters.append(meter)
         # MuseScore and Finale call an uncounted bar X1, X2 and so on, which no reader of the score sees.
         number = numbers[-1] if top.number.startswith("X") else top.number
-        numbers.append(top.element.get("text", "")[:LONGEST_LABEL] or number)
+        numbers.append(top.element.get("text", "")[: parts.LONGEST_LABEL] or number)
     numerators, denominators = zip(*meters, strict=True)
     return consecutive_bars(lengths, numerators, denominators, numbers[1:])
 
@@ -288,16 +253,13 @@ def _score_name(archive: zipfile.ZipFile) -> str:
 
 
 def _make_partwise(root: Element) -> None:
-    parts: dict[str, Element] = {}
+    by_id: dict[str, Element] = {}
     for measure in root.findall("measure"):
-        labels = {
-            name: measure.get(name, "")[:LONGEST_LABEL]
-            for name in ("number", "text", "implicit", "non-controlling")
-        }
+        labels = {name: measure.get(name, "")[: parts.LONGEST_LABEL] for name in _MEASURE_ATTRIBUTES}
         for content in measure.findall("part"):
             identifier = content.get("id", "")
-            if identifier not in parts:
-                parts[identifier] = etree.SubElement(root, "part", id=identifier)
+            if identifier not in by_id:
+                by_id[identifier] = etree.SubElement(root, "part", id=identifier)
             content.tag = "measure"
             content.attrib.update(labels)
-            parts[identifier].append(content)
+            by_id[identifier].append(content)

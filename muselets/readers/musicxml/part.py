@@ -10,18 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from muselets.errors import ReadError
-from muselets.readers.staves import KOMA, harmonics
+from muselets.readers import staves
+from muselets.readers.staves import CUE, GRACE, HIDDEN, KOMA, TIED_BACK, TIED_ON, UNPITCHED
 from muselets.readers.xml import Element
-from muselets.score.assemble import NO_METER, full_length, summed_meter
+from muselets.score.assemble import NO_METER, full_length, steps_in, summed_meter
 from muselets.score.limits import MAX_BARS, MAX_NOTES, check_limit
-from muselets.score.piece import STEP_PITCH_CLASSES
+from muselets.score.piece import NATURALS
 
 LONGEST_LABEL = 32  # of a bar
 
 Fields = dict[str, str]
 
-ONSET, DURATION, PITCH, STEP, BAR, STAFF, VOICE, FLAGS = COLUMNS = range(8)
-GRACE, UNPITCHED, CUE, HIDDEN, TIED_ON, TIED_BACK = (1 << bit for bit in range(6))
+COLUMNS = ("onset", "duration", "pitch", "step", "bar", "staff", "voice", "flags")
+ONSET, DURATION, PITCH, STEP, BAR, STAFF, VOICE, FLAGS = range(len(COLUMNS))
 # What the note's staff is. An ossia or cue staff is not played, and an alternate one shows another again.
 TABLATURE, NOT_PLAYED, ALTERNATE, _DRUM_CLEF = (1 << bit for bit in range(6, 10))
 _REST, _CHORD, _HARMONIC, _SOUNDING, _DIAMOND, _SLASH = (1 << bit for bit in range(10, 16))
@@ -39,16 +40,10 @@ _NOTEHEADS = {"diamond": _DIAMOND, "slash": _SLASH}
 _CLEFS = {"percussion": _DRUM_CLEF, "TAB": TABLATURE}
 _STAFF_TYPES = {"ossia": NOT_PLAYED, "cue": NOT_PLAYED, "alternate": ALTERNATE}
 _TIES = {"start": TIED_ON, "stop": TIED_BACK, "continue": TIED_ON | TIED_BACK}
-_SEMITONES = {"C": 0, "D": 2, "E": 4, "F": 5, "G": 7, "A": 9, "B": 11}
+_SEMITONES = dict(zip("CDEFGAB", NATURALS, strict=True))
 _CLOSE = 1e-9
 
-_TYPES = (
-    *("maxima", "long", "breve", "whole", "half", "quarter", "eighth"),
-    *("16th", "32nd", "64th", "128th", "256th", "512th", "1024th"),
-)
-_TYPE_QUARTERS = {name: 32 / 2**index for index, name in enumerate(_TYPES)}
-# The usual interval of each size in semitones, in letters: 2 is a major second, 6 an augmented fourth.
-_LETTERS_IN = (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 6, 6)
+_TYPE_QUARTERS = {"maxima": 32.0, **staves.QUARTERS}
 ACCIDENTALS = {
     **{"natural": 0, "sharp": 1, "flat": -1, "natural-sharp": 1, "natural-flat": -1},
     **{"double-sharp": 2, "sharp-sharp": 2, "flat-flat": -2, "triple-sharp": 3, "triple-flat": -3},
@@ -372,19 +367,12 @@ class Part:
 
 def _with_harmonics(table: np.ndarray, flags: np.ndarray) -> np.ndarray:
     """Replace the stopped, touched and sounding noteheads of each harmonic by the note that is heard."""
-    heads = np.append(np.flatnonzero(flags & _CHORD == 0), len(table))
-    chord = heads.searchsorted(np.flatnonzero(flags & (_DIAMOND | _SOUNDING)), "right")
-    kept = np.ones(len(table), bool)
-    for end in np.unique(chord[chord > 0]).tolist():
-        rows = range(heads[end - 1], heads[end])
-        touched = [flags[row] & (_DIAMOND | _SOUNDING | UNPITCHED) == _DIAMOND for row in rows]
-        if any(flags[row] & _SOUNDING for row in rows):
-            fingered = flags[rows] & (_HARMONIC | _SOUNDING) == _HARMONIC
-            kept[rows] = ~(fingered | touched)
-        for head, rise in harmonics(table[rows, PITCH].tolist(), touched).items():
-            row = rows[head]
-            kept[row] &= rise > 0
-            table[row, [PITCH, STEP]] = table[row, PITCH] + rise, (table[row, STEP] + _letters_in(rise)) % 7
+    touched = flags & (_DIAMOND | _SOUNDING | UNPITCHED) == _DIAMOND
+    chords = staves.chords_with(flags & (_DIAMOND | _SOUNDING), flags & _CHORD == 0)
+    kept = staves.sound_harmonics(table[:, PITCH], table[:, STEP], touched, chords)
+    for rows in chords:
+        if (flags[rows] & _SOUNDING).any():
+            kept[rows] &= ~(touched[rows] | (flags[rows] & (_HARMONIC | _SOUNDING) == _HARMONIC))
     return table[kept]
 
 
@@ -475,11 +463,7 @@ def _middle_line(sign: str, line: int, octaves: int) -> int:
     """The pitch on the middle line of a staff with this clef."""
     letters, usual = _CLEF_NOTES.get(sign, _CLEF_NOTES["G"])
     octave, step = divmod(letters + 2 * (3 - (line or usual)), 7)
-    return 12 * (octave + octaves + 1) + int(STEP_PITCH_CLASSES[step])
-
-
-def _letters_in(semitones: int) -> int:
-    return _LETTERS_IN[semitones % 12] + 7 * (semitones // 12)
+    return 12 * (octave + octaves + 1) + NATURALS[step]
 
 
 def _meter(time: Element) -> tuple[int, int]:
@@ -502,7 +486,7 @@ def _transposition(transpose: Element) -> tuple[float, int]:
         _number(transpose.findtext(name) or "0", name, -most, most)
         for name, most in (("chromatic", 60), ("diatonic", 35), ("octave-change", 5))
     )
-    usual = int(math.copysign(_letters_in(abs(round(chromatic))), chromatic))
+    usual = int(math.copysign(steps_in(abs(round(chromatic))), chromatic))
     is_given = bool(transpose.findtext("diatonic")) and (round(diatonic) - usual + 1) % 7 <= 2
     return chromatic + 12 * octaves, round(diatonic) if is_given else usual
 

@@ -16,7 +16,7 @@ from muselets.words.base import BatchTokeniser
 from muselets.words.occurrences import Found, Places
 from muselets.words.performance.playing import has_dynamics, is_performed, measure
 from muselets.words.performance.views import VIEWS, Scale
-from muselets.words.style import StyleWords
+from muselets.words.style.tokeniser import StyleWords, check_views
 from muselets.words.vocabulary import Tally
 from muselets.words.weights import TfIdf
 
@@ -60,10 +60,9 @@ class PerformanceWeights(TfIdf):
 
     def transform(self, X: Any) -> sparse.csr_array:
         weights = super().transform(X)
-        lacking = ~self._has_views(weights)
-        return (
-            weights + sparse.csr_array(lacking, dtype=np.float32) @ self.means_ if lacking.any() else weights
-        )
+        if not (lacking := ~self._has_views(weights)).any():
+            return weights
+        return weights + sparse.csr_array(lacking, dtype=np.float32) @ self.means_
 
     def _has_views(self, weights: sparse.csr_array) -> np.ndarray:
         """Pieces x performance views."""
@@ -125,10 +124,7 @@ class PerformanceWords(BatchTokeniser):
     def check(self) -> None:
         super().check()
         check_choice("words.style", self.style, (False, True))
-        if not isinstance(self.leave_out, list | tuple):
-            raise MuseletsError(f"words.leave_out must be a list such as [loudness], not {self.leave_out!r}")
-        for name in self.leave_out:
-            check_choice("Each name in words.leave_out", name, self.views)
+        check_views("words.leave_out", self.leave_out, self.views, "loudness")
         if not any(self.weighting().view_weights or ()):
             raise MuseletsError("words.leave_out leaves no view")
 

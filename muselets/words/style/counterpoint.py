@@ -32,19 +32,18 @@ _POSITIONS = ("an inner note", "a top note", "a bottom note", "a lone note")
 
 
 def find_distance(voices: Voices) -> Found:
-    duets, runs = voices.duets, voices.duet_runs(1)
+    duets, runs = voices.duets, voices.duets.runs(1)
     return voices.words(runs, duets.staves[:, runs[0]], duets.upper[runs] - duets.lower[runs])
 
 
 def read_distance(upper: int, lower: int, semitones: int) -> Reading:
     where = "above" if semitones > 0 else "below" if semitones else "with"
-    return plainest(
-        [0, semitones]
-    ), f"staff {upper + 1}: {interval_name(abs(semitones))} {where} staff {lower + 1}"
+    text = f"staff {upper + 1}: {interval_name(abs(semitones))} {where} staff {lower + 1}"
+    return plainest([0, semitones]), text
 
 
 def find_two_voices(voices: Voices) -> Found:
-    runs = voices.duet_runs(2)
+    runs = voices.duets.runs(2)
     upper, lower = voices.duets.upper[runs], voices.duets.lower[runs]
     return voices.words(runs, upper - lower, np.diff(lower, axis=0))
 
@@ -56,7 +55,7 @@ def read_two_voices(first: int, second: int, motion: int) -> Reading:
 
 
 def find_progression(voices: Voices) -> Found:
-    runs = voices.duet_runs(3)
+    runs = voices.duets.runs(3)
     upper, lower = voices.duets.upper[runs], voices.duets.lower[runs]
     return voices.words(runs, (upper - lower) % 12, np.diff(lower, axis=0))
 
@@ -69,7 +68,7 @@ def read_progression(*symbols: int) -> Reading:
 
 
 def find_dialogue(voices: Voices) -> Found:
-    duets, runs = voices.duets, voices.duet_runs(3)
+    duets, runs = voices.duets, voices.duets.runs(3)
     upper, lower = voices.state[duets.staves, duets.chord] == Voices.STRUCK
     lengths = note_values(np.diff(voices.chords.onset[duets.chord][runs], axis=0))
     return voices.words(runs[:2], (upper + 2 * lower)[runs[:2]], lengths)
@@ -102,7 +101,7 @@ def read_ensemble(*symbols: int) -> Reading:
 
 
 def find_motion(voices: Voices) -> Found:
-    duets, runs = voices.duets, voices.duet_runs(3)
+    duets, runs = voices.duets, voices.duets.runs(3)
     return voices.words(runs, *(ROUGH(np.diff(pitch))[runs[:-1]] for pitch in (duets.upper, duets.lower)))
 
 
@@ -110,9 +109,8 @@ def read_motion(*moves: int) -> Reading:
     upper, lower = moves[:2], moves[2:]
     pairs = zip(ROUGH.melody(*upper), ROUGH.melody(*lower), strict=True)
     high, low = (" then ".join(map(ROUGH.name, each)) for each in (upper, lower))
-    return plainest(
-        *([below, above + 16] for above, below in pairs)
-    ), f"two staves: upper {high}, lower {low}"
+    phrase = plainest(*([below, above + 16] for above, below in pairs))
+    return phrase, f"two staves: upper {high}, lower {low}"
 
 
 def find_treatment(voices: Voices) -> Found:
@@ -122,11 +120,10 @@ def find_treatment(voices: Voices) -> Found:
 
 
 def read_treatment(approach: int, departure: int, above_bass: int) -> Reading:
-    phrase = _over_bass(GENERIC.melody(approach, departure), above_bass)
-    return (
-        phrase,
-        f"{_figure_name(above_bass)}: reached {GENERIC.name(approach)}, left {GENERIC.name(departure)}",
-    )
+    before, middle, after = GENERIC.melody(approach, departure)
+    phrase = plainest([before], [middle - 12 - above_bass, middle], [after])
+    figure = f"{interval_name(above_bass)} over the bass" if above_bass else "the bass or its octave"
+    return phrase, f"{figure}: reached {GENERIC.name(approach)}, left {GENERIC.name(departure)}"
 
 
 def find_role(voices: Voices) -> Found:
@@ -164,12 +161,3 @@ def read_voice_leading(step: int, first: int, second: int) -> Reading:
         f"{interval_name(each)} over the bottom" if each else "bottom note" for each in (first, second)
     )
     return plainest([-first, 0], [step - second, step]), f"{before}, then {motion_name(step)} to {after}"
-
-
-def _figure_name(above_bass: int) -> str:
-    return f"{interval_name(above_bass)} over the bass" if above_bass else "the bass or its octave"
-
-
-def _over_bass(melody: list[int], above_bass: int) -> Phrase:
-    """Three notes, with a bass under the middle one."""
-    return plainest([melody[0]], [melody[1] - 12 - above_bass, melody[1]], [melody[2]])

@@ -52,9 +52,8 @@ def find_stack(chords: Chords) -> Found:
 
 
 def read_stack(lower: int, upper: int) -> Reading:
-    return plainest(
-        [0, lower, lower + upper]
-    ), f"in a chord: {interval_name(lower)} under {interval_name(upper)}"
+    text = f"in a chord: {interval_name(lower)} under {interval_name(upper)}"
+    return plainest([0, lower, lower + upper]), text
 
 
 def find_voicing(chords: Chords) -> Found:
@@ -73,10 +72,8 @@ def find_chord(chords: Chords) -> Found:
 def read_chord(classes: int, top: int) -> Reading:
     phrase = plainest([*members(classes), 12 + top])
     *chord, highest = phrase.events[0].pitches
-    return (
-        phrase,
-        f"chord {' '.join(pitch.name for pitch in chord)} over {chord[0].name}, {highest.name} on top",
-    )
+    names = " ".join(pitch.name for pitch in chord)
+    return phrase, f"chord {names} over {chord[0].name}, {highest.name} on top"
 
 
 def find_doubling(chords: Chords) -> Found:
@@ -185,17 +182,12 @@ def read_implied_chord(classes: int) -> Reading:
     return phrase, f"six notes on {text}"
 
 
-def find_low_notes(attacks: Attacks) -> Found:
+def find_three(which: str, attacks: Attacks) -> Found:
     runs, pitches = attacks.sixes
-    return attacks.words(runs, np.diff(pitches[:3], axis=0))
+    return attacks.words(runs, np.diff(pitches[:3] if which == "lowest" else pitches[3:], axis=0))
 
 
-def find_high_notes(attacks: Attacks) -> Found:
-    runs, pitches = attacks.sixes
-    return attacks.words(runs, np.diff(pitches[3:], axis=0))
-
-
-def read_three_of_six(which: str, lower: int, upper: int) -> Reading:
+def read_three(which: str, lower: int, upper: int) -> Reading:
     text = f"{which} three of six notes: {interval_name(lower)} under {interval_name(upper)}"
     return line_of([0, lower, lower + upper]), text
 

@@ -1,10 +1,12 @@
 """What the views read: each staff's top line, and the notes that sound or are struck at each onset.
 
 Each form holds a whole batch, piece after piece, and no run of notes or chords crosses from one to the next.
+A form's `runs(n)` is n x runs: the rows of every n successive notes of a line, or chords of a piece.
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from muselets.score.key import semitones
 from muselets.score.lines import chord_numbers, staff_lines
 from muselets.words.occurrences import Found
 from muselets.words.parts import Parts, chosen_notes
+from muselets.words.unigrams import places_in, run_starts
 
 # Staves are told apart by their place in the score, as far as this one, which stands for all the rest.
 LAST_STAFF = 3
@@ -68,15 +71,11 @@ class Line(ABC):
         self.pitch = pitch  # semitones
         self.line = line  # ascending
         self.length = length  # quarter notes to the line's next onset
-        self._runs: dict[tuple[int, bool], np.ndarray] = {}
+        self.runs = cache(partial(runs_within, line))
 
-    def runs(self, notes: int, repeats: bool = True) -> np.ndarray:
-        """Notes x runs: the rows of every so many notes in a line, with or without repeated notes."""
-        if (notes, repeats) not in self._runs:
-            rows = np.s_[:] if repeats else np.flatnonzero(begins(self.pitch) | begins(self.line))
-            runs = runs_within(self.line[rows], notes)
-            self._runs[notes, repeats] = runs if isinstance(rows, slice) else rows[runs]
-        return self._runs[notes, repeats]
+    def runs_without_repeats(self, notes: int) -> np.ndarray:
+        rows = np.flatnonzero(begins(self.pitch) | begins(self.line))
+        return rows[runs_within(self.line[rows], notes)]
 
     @abstractmethod
     def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
@@ -95,13 +94,7 @@ class Melodies(Line):
         self.held = np.minimum(self.notes.duration, self.length)
 
     def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
-        first, last, notes = runs[0], runs[-1], self.notes
-
-        def places() -> dict[str, Any]:
-            where = {"part": notes.part[first], "staff": notes.staff[first], "bar": notes.bar[first]}
-            return {**where, "start": notes.onset[first], "end": notes.onset[last] + self.held[last]}
-
-        return Found.in_columns(symbols, self.piece[first], places)
+        return Found.in_columns(symbols, self.piece[runs[0]], lambda: places_in(self.lines, *runs[[0, -1]]))
 
 
 class Chords:
@@ -121,7 +114,7 @@ class Chords:
         self.bass, self.top = self.pitch[self.first], self.pitch[self.first + self.size - 1]
         self.above_bass = self.pitch - self.bass[self.chord]
         self.classes = np.bitwise_or.reduceat(CLASS_BITS[self.above_bass], self.first)  # bit 0 is the bass
-        self._runs: dict[int, np.ndarray] = {}
+        self.runs = cache(partial(runs_within, self.piece))
 
     def __len__(self) -> int:
         return len(self.onset)
@@ -134,12 +127,6 @@ class Chords:
     def first_from(self, quarters: np.ndarray, piece: np.ndarray) -> np.ndarray:
         """The first chord at or after each time, or the one after its piece's last."""
         return in_order(self.onset, self.piece).searchsorted(in_order(quarters, piece))
-
-    def runs(self, chords: int) -> np.ndarray:
-        """Chords x runs: the numbers of every so many successive chords."""
-        if chords not in self._runs:
-            self._runs[chords] = runs_within(self.piece, chords)
-        return self._runs[chords]
 
     def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
         return Found.in_columns(symbols, self.piece[runs[0]], lambda: self._places(runs))
@@ -220,7 +207,7 @@ class Duets(NamedTuple):
     chord: np.ndarray
     upper: np.ndarray  # the pitches
     lower: np.ndarray
-    stretch: np.ndarray  # equal for the moves of a pair until either staff moves alone
+    runs: Callable[[int], np.ndarray]  # of one pair's moves, until either staff moves alone
 
 
 class Voices:
@@ -253,11 +240,7 @@ class Voices:
         pair = at // max(len(self.chords), 1)
         chord, staves = at - pair * len(self.chords), pairs.take(pair, axis=1)
         upper, lower = self.pitch.take(staves * len(self.chords) + chord)
-        return Duets(staves, chord, upper, lower, breaks.cumsum()[at])
-
-    def duet_runs(self, moves: int) -> np.ndarray:
-        """Moves x runs: successive rows of `duets`."""
-        return runs_within(self.duets.stretch, moves)
+        return Duets(staves, chord, upper, lower, partial(runs_within, breaks.cumsum()[at]))
 
     def words(self, runs: np.ndarray, *symbols: np.ndarray) -> Found:
         return self.chords.words(self.duets.chord[runs[:: max(len(runs) - 1, 1)]], *symbols)
@@ -265,8 +248,7 @@ class Voices:
 
 def runs_within(keys: np.ndarray, length: int) -> np.ndarray:
     """Length x runs: every run of successive rows that have one key. Keys ascend."""
-    first = np.flatnonzero(keys[length - 1 :] == keys[: max(len(keys) - length + 1, 0)])
-    return first + np.arange(length)[:, None]
+    return run_starts(keys, length) + np.arange(length)[:, None]
 
 
 def staff_places(staff: np.ndarray, piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

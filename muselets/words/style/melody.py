@@ -3,7 +3,9 @@
 A note's length runs to the line's next onset.
 """
 
+from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -46,9 +48,20 @@ _NEW = -1  # in place of the time since a figure was last heard
 _FIGURE = (0, 2, 4, 5, 7)
 
 
-def find_intervals(melodies: Melodies) -> Found:
-    runs = melodies.runs(4)
+def _find_intervals(notes: int, melodies: Melodies) -> Found:
+    runs = melodies.runs(notes)
     return melodies.words(runs, melodies.staff[runs[0]], unigrams(melodies.lines, "melodic", 1)[runs[:-1]])
+
+
+def _find_moves(notes: int, classify: Callable[..., np.ndarray], line: Line, repeats: bool = True) -> Found:
+    runs = line.runs(notes) if repeats else line.runs_without_repeats(notes)
+    return line.words(runs, classify(_steps(line, runs)))
+
+
+find_intervals, find_step = partial(_find_intervals, 4), partial(_find_intervals, 2)
+find_contour, find_two_steps = partial(_find_moves, 4, ROUGH), partial(_find_moves, 3, np.asarray)
+find_turn = partial(_find_moves, 3, ROUGH, repeats=False)
+find_zigzag = partial(_find_moves, 4, np.sign, repeats=False)
 
 
 def read_intervals(staff: int, *quarter_tones: int) -> Reading:
@@ -56,38 +69,13 @@ def read_intervals(staff: int, *quarter_tones: int) -> Reading:
     return phrase, on_staff(staff, f"{phrase} in any key")
 
 
-def find_step(melodies: Melodies) -> Found:
-    runs = melodies.runs(2)
-    return melodies.words(runs, melodies.staff[runs[0]], unigrams(melodies.lines, "melodic", 1)[runs[0]])
-
-
-def find_contour(line: Line) -> Found:
-    runs = line.runs(4)
-    return line.words(runs, ROUGH(_steps(line, runs)))
-
-
-def find_turn(line: Line) -> Found:
-    runs = line.runs(3, repeats=False)
-    return line.words(runs, ROUGH(_steps(line, runs)))
-
-
 def read_moves(*moves: int) -> Reading:
     steps = np.array([ROUGH.example(move) for move in moves])
     return phrase_of(2 * steps, "melodic", 1), ", ".join(map(ROUGH.name, moves))
 
 
-def find_zigzag(line: Line) -> Found:
-    runs = line.runs(4, repeats=False)
-    return line.words(runs, np.sign(_steps(line, runs)))
-
-
 def read_zigzag(*directions: int) -> Reading:
     return line_of(2 * np.cumsum([0, *directions])), ", ".join(_DIRECTIONS[each] for each in directions)
-
-
-def find_two_steps(line: Line) -> Found:
-    runs = line.runs(3)
-    return line.words(runs, _steps(line, runs))
 
 
 def read_two_steps(first: int, second: int) -> Reading:
@@ -95,7 +83,7 @@ def read_two_steps(first: int, second: int) -> Reading:
 
 
 def find_cell(notes: int, line: Line) -> Found:
-    runs = line.runs(notes, repeats=False)
+    runs = line.runs_without_repeats(notes)
     return line.words(runs, UNTRANSPOSED[np.bitwise_or.reduce((1 << line.pitch % 12)[runs])])
 
 
@@ -154,7 +142,7 @@ def read_fifths(size: int, spread: int) -> Reading:
 
 
 def find_compass(melodies: Melodies) -> Found:
-    runs = melodies.runs(4, repeats=False)
+    runs = melodies.runs_without_repeats(4)
     return melodies.words(runs, np.ptp(melodies.pitch[runs], axis=0))
 
 
@@ -244,10 +232,8 @@ def find_articulation(melodies: Melodies) -> Found:
 
 
 def read_articulation(first: int, second: int, move: int, growth: int) -> Reading:
-    events = []
-    for touch, note in zip(
-        (first, second), with_lengths(line_of(ROUGH.melody(move)), [growth]).events, strict=True
-    ):
+    events, notes = [], with_lengths(line_of(ROUGH.melody(move)), [growth]).events
+    for touch, note in zip((first, second), notes, strict=True):
         held = note.duration * (touch + 1) / len(_TOUCHES)
         events.append(Event(note.pitches, held))
         if held < note.duration:
@@ -271,9 +257,7 @@ def find_beat(melodies: Melodies) -> Found:
     runs, onset = melodies.runs(1), melodies.notes.onset
     downbeat = melodies.batch.frames()[0][melodies.batch.bar_at(onset + 0.499 / _PLACES, melodies.piece)]
     place = np.rint((onset - downbeat) * _PLACES)
-    return melodies.words(
-        runs, melodies.staff, place, note_values(melodies.length), note_values(melodies.held)
-    )
+    return melodies.words(runs, melodies.staff, place, *map(note_values, (melodies.length, melodies.held)))
 
 
 def read_beat(staff: int, place: int, length: int, held: int) -> Reading:
@@ -298,9 +282,8 @@ def read_sequence(lag: int, shift: int) -> Reading:
         return line_of(_FIGURE), "a figure of five notes not heard before"
     where = GENERIC.name(shift) if shift else "at the same pitch"
     again = [pitch + GENERIC.example(shift) for pitch in _FIGURE]
-    return line_of(
-        [*_FIGURE, *again]
-    ), f"a figure of five notes again after about {notes_name(round(2 ** (lag / 2)))}, {where}"
+    when = f"after about {notes_name(round(2 ** (lag / 2)))}"
+    return line_of([*_FIGURE, *again]), f"a figure of five notes again {when}, {where}"
 
 
 def find_imitation(melodies: Melodies) -> Found:
@@ -310,9 +293,8 @@ def find_imitation(melodies: Melodies) -> Found:
     earlier = latest_equal(np.vstack([GENERIC(_steps(melodies, runs)), ratios]), melodies.piece[runs[0]])
     now, then = runs[0], runs[0, earlier]
     unit = medians(melodies.length, melodies.piece)[now]
-    wait = (
-        np.floor(np.log2(np.maximum((onset[now] - onset[then]) / unit, 0.5)) + 0.500001) + 1
-    )  # 0 is at once
+    notes_later = np.maximum((onset[now] - onset[then]) / unit, 0.5)
+    wait = np.floor(np.log2(notes_later) + 0.500001) + 1  # 0 is at once
     staff = np.sign(melodies.line[now] - melodies.line[then])
     interval = np.minimum(GENERIC((melodies.pitch[now] - melodies.pitch[then]) % 12), 4)
     return melodies.words(runs, np.where(earlier < 0, _NEW, [wait, staff, interval]))

@@ -9,7 +9,7 @@ import numpy as np
 from muselets.score.phrase import Event, Phrase
 from muselets.score.spelling import Pitch
 from muselets.words.style.material import LAST_STAFF
-from muselets.words.unigrams import simplest_ratio
+from muselets.words.unigrams import plainest_shift, simplest_ratio
 
 # An example of the word in notes, and the word as a musician would put it.
 Reading = tuple[Phrase, str]
@@ -103,10 +103,7 @@ def chords_of(*chords: Iterable[int]) -> Phrase:
 def plainest(*chords: Iterable[int]) -> Phrase:
     """The chords moved to mid-staff, into the key in which they need fewest accidentals."""
     lists = [list(chord) for chord in chords]
-    pitches = [pitch for chord in lists for pitch in chord]
-    white = (0, 7, 2, 9, 4, 5, 11)
-    shift = min(white, key=lambda start: sum((start + pitch) % 12 not in white for pitch in pitches))
-    shift += 12 * round((64 - shift - (max(pitches) + min(pitches)) / 2) / 12)
+    shift = plainest_shift([pitch for chord in lists for pitch in chord], 64)
     return chords_of(*([pitch + shift for pitch in chord] for chord in lists))
 
 
@@ -123,9 +120,7 @@ def with_lengths(phrase: Phrase, growths: Iterable[int]) -> Phrase:
     """Give each note after the first half, the same or twice the length of the one before: -1, 0 or 1."""
     powers = list(accumulate(growths, initial=0))
     lengths = (Fraction(2) ** (power - max(powers)) for power in powers)
-    return Phrase(
-        tuple(Event(event.pitches, each) for event, each in zip(phrase.events, lengths, strict=True))
-    )
+    return Phrase(tuple(map(Event, (event.pitches for event in phrase.events), lengths)))
 
 
 def growth_name(growth: int) -> str:

@@ -20,10 +20,8 @@ from muselets.words.vocabulary import Tally
 from muselets.words.weights import TfIdf, balanced
 
 _FORMAT_1_VIEWS = 24
-_PREFIXES = {
-    "treble": "top line: ",
-    "bass": "bass line: ",
-}  # some share their readings with the staves' lines
+# Some of these share their readings with the staves' lines.
+_PREFIXES = {"treble": "top line: ", "bass": "bass line: "}
 
 
 class StyleWords(BatchTokeniser):
@@ -86,14 +84,8 @@ class StyleWords(BatchTokeniser):
     def check(self) -> None:
         super().check()
         check_parts(self.parts)
-        for setting, names, choices in (
-            ("leave_out", self.leave_out, self.views),
-            ("extra", self.extra, EXTRA),
-        ):
-            if not isinstance(names, list | tuple):
-                raise MuseletsError(f"words.{setting} must be a list such as [pitches], not {names!r}")
-            for name in names:
-                check_choice(f"Each name in words.{setting}", name, choices)
+        check_views("words.leave_out", self.leave_out, self.views, "pitches")
+        check_views("words.extra", self.extra, EXTRA, "rhythm")
         check_choice("words.balance", self.balance, (True, False))
         if not self._chosen():
             raise MuseletsError("words.leave_out leaves no view")
@@ -124,6 +116,13 @@ class StyleWords(BatchTokeniser):
         for name in self.leave_out:
             unused |= {name, *PORTABLE_FORMS.get(name, ())}
         return [number for number, view in enumerate(VIEWS) if view.name not in unused]
+
+
+def check_views(setting: str, names: Sequence[str], choices: Sequence[str], example: str) -> None:
+    if not isinstance(names, list | tuple):
+        raise MuseletsError(f"{setting} must be a list such as [{example}], not {names!r}")
+    for name in names:
+        check_choice(f"Each name in {setting}", name, choices)
 
 
 def find_views(batch: Batch, numbers: Sequence[int], parts: Parts = "all") -> Iterator[Found]:

@@ -26,6 +26,11 @@ class View(NamedTuple):
         return self.material in ("chords", "voices") or self.name in (*EDITION, "articulation", *EXTRA)
 
 
+def _both(find: Callable[..., Found], read: Callable[..., Reading], setting: object) -> tuple[Any, Any]:
+    """For views that differ only in the first argument of the two."""
+    return partial(find, setting), partial(read, setting)
+
+
 _TRACE = 0.01  # enough for a view to be read, and too little to sway a label
 
 # A view's number is its place here, and checkpoints hold those numbers: add new views at the end.
@@ -65,17 +70,10 @@ VIEWS = (
     View("treble_turn", 5, 14, "treble", melody.find_turn, melody.read_moves),
     View("treble_gesture", 6, 12, "treble", melody.find_loose_gesture, melody.read_loose_gesture),
     View("zigzag", 45, 35, "treble", melody.find_zigzag, melody.read_zigzag),
-    View("cell", 9, 40, "treble", partial(melody.find_cell, 3), partial(melody.read_cell, 3)),
-    View("long_cell", 12, 25, "treble", partial(melody.find_cell, 4), partial(melody.read_cell, 4)),
-    View("chromaticism", 290, 105, "treble", partial(melody.find_spread, 5), partial(melody.read_spread, 5)),
-    View(
-        "long_chromaticism",
-        12,
-        125,
-        "treble",
-        partial(melody.find_spread, 12),
-        partial(melody.read_spread, 12),
-    ),
+    View("cell", 9, 40, "treble", *_both(melody.find_cell, melody.read_cell, 3)),
+    View("long_cell", 12, 25, "treble", *_both(melody.find_cell, melody.read_cell, 4)),
+    View("chromaticism", 290, 105, "treble", *_both(melody.find_spread, melody.read_spread, 5)),
+    View("long_chromaticism", 12, 125, "treble", *_both(melody.find_spread, melody.read_spread, 12)),
     View("bass_line", 2, 9, "bass", melody.find_two_steps, melody.read_two_steps),
     View("pace", 10, 10, "attacks", melody.find_pace, melody.read_pace),
     View("sequence", 17, 0, "attacks", melody.find_sequence, melody.read_sequence),
@@ -86,10 +84,8 @@ VIEWS = (
     View("outer_parts", 13, 4, "attacks", harmony.find_outer_parts, harmony.read_outer_parts),
     View("harmony", 16, 5, "attacks", harmony.find_harmony, harmony.read_harmony),
     View("implied_chord", 4, 12, "attacks", harmony.find_implied_chord, harmony.read_implied_chord),
-    View("low_notes", 8, 45, "attacks", harmony.find_low_notes, partial(harmony.read_three_of_six, "lowest")),
-    View(
-        "high_notes", 5, 20, "attacks", harmony.find_high_notes, partial(harmony.read_three_of_six, "highest")
-    ),
+    View("low_notes", 8, 45, "attacks", *_both(harmony.find_three, harmony.read_three, "lowest")),
+    View("high_notes", 5, 20, "attacks", *_both(harmony.find_three, harmony.read_three, "highest")),
     View("figuration", 4, 25, "attacks", harmony.find_figuration, harmony.read_figuration),
     View("register", 14, 40, "attacks", harmony.find_register, harmony.read_register),
     View("degree", 26, 215, "attacks", harmony.find_degree, harmony.read_degree),
@@ -109,10 +105,4 @@ EXTRA = ("rhythm", "beat", "dialogue", "progression")
 # The views that depend on register as these do, and are left out with them.
 PORTABLE_FORMS = {"pitches": ("figuration", "register"), "spacing": ("struck_spacing",)}
 # The views that tell sources apart, each with its plain name.
-EDITION = {
-    "staves": "staves",
-    "note_lengths": "note lengths",
-    "timing": "timing",
-    "note_values": "note values",
-    "bars": "bars",
-}
+EDITION = {view.name: view.name.replace("_", " ") for view in VIEWS if view.weight == _TRACE}
