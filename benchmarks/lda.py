@@ -21,7 +21,7 @@ import muselets
 from muselets.cores import available_cores
 from muselets.matrices import checked_counts
 from muselets.topics.base import split_halves
-from muselets.topics.lda import module
+from muselets.topics.lda import methods
 
 from .lda_peers import PEERS, PRIOR, TOMOTOPY_SWEEPS
 
@@ -78,7 +78,7 @@ def race(train, halves, k, seeds, peers):
             f"last {last:8.1f} ({perplexity / last - 1:+.1%})"
         )
     if "tomotopy" in peers:
-        gibbs = {"inference": "gibbs", "max_rounds": GIBBS_SWEEPS // module.GIBBS_SWEEPS}
+        gibbs = {"inference": "gibbs", "max_rounds": GIBBS_SWEEPS // methods.GIBBS_SWEEPS}
         our_time, sampled = np.median([ours(train, halves, k, seed, **gibbs) for seed in seeds], axis=0)
         peer_time, millions = curves["tomotopy"][TOMOTOPY_SWEEPS.index(GIBBS_SWEEPS), 0], train.sum() / 1e6
         print(

@@ -1,7 +1,7 @@
 """Checking the matrices that estimators receive: a row per piece, a column per word or feature."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -109,6 +109,23 @@ def _canonical_csr(X: Any) -> sparse.csr_array:
 def piece_lengths(counts: sparse.csr_array) -> np.ndarray:
     """Tokens per piece."""
     return counts.sum(axis=1).astype(np.float64)
+
+
+def block_diagonal(
+    blocks: Sequence[sparse.csr_array], shape: tuple[int, int] | None = None
+) -> sparse.csr_array:
+    """The blocks as one matrix, with each padded to `shape`, by default that of the largest."""
+    if len(blocks) == 1 and shape is None:
+        return blocks[0]
+    rows, columns = shape or np.max([block.shape for block in blocks], axis=0)
+    sizes = np.zeros((len(blocks), rows), np.int64)
+    for size, block in zip(sizes, blocks, strict=True):
+        size[: block.shape[0]] = np.diff(block.indptr)
+    indices = np.concatenate([block.indices + place * columns for place, block in enumerate(blocks)])
+    values = np.concatenate([block.data for block in blocks], dtype=np.float32)
+    return sparse.csr_array(
+        (values, indices, np.append(0, sizes.cumsum())), (sizes.size, len(blocks) * columns)
+    )
 
 
 def row_batches(counts: sparse.csr_array, entries: int) -> Iterator[tuple[slice, sparse.csr_array]]:

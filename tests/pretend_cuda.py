@@ -26,6 +26,8 @@ _STAND_INS = {
     "set_device": lambda device: None,
     "synchronize": lambda device=None: None,
     "mem_get_info": lambda device=None: (8 << 30, 8 << 30),
+    "memory_allocated": lambda device=None: 0,
+    "memory_reserved": lambda device=None: 0,
     "get_device_capability": lambda device=None: (7, 0),
     "is_bf16_supported": lambda *_, **__: True,
     "is_current_stream_capturing": lambda: False,

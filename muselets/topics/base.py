@@ -127,13 +127,9 @@ class TopicModel(FeatureModel, ABC):
     def _training_counts(self, X: Any) -> tuple[sparse.csr_array, np.ndarray]:
         """Checked counts for `fit`, and the flags for `seen_words_`."""
         self.check()
-        self.__dict__.pop(
-            "components_", None
-        )  # if this fit fails, the old topics must not meet the new width
+        self.__dict__.pop("components_", None)  # if this fit fails, old topics must not meet the new width
         counts: sparse.csr_array = checked_matrix(self, X, reset=True, counts=True)
-        seen = np.zeros(counts.shape[1], dtype=bool)
-        seen[counts.indices] = True
-        if not seen.any():
+        if not (seen := seen_words(counts)).any():
             raise TooLittleDataError("The vocabulary is empty: no piece has any word to learn topics from.")
         limits = (counts.shape[0], "pieces", "sample"), (seen.sum(), "distinct words", "feature(s)")
         for size, things, noun in limits:
@@ -164,6 +160,23 @@ class TopicModel(FeatureModel, ABC):
             if options.get(name) not in (None, -1):
                 check_whole(f"trainer.{name}, unless -1,", options[name], 1)
 
+    def _run(self, method: "EM", device: str, rounds: int, monitor: Monitor | None) -> None:
+        """Under Lightning if there is anything to log, set or share. A Trainer outlasts a small fit."""
+        options = {"max_epochs": rounds, "log_every_n_steps": 1} | self._trainer_options()
+        limits = [limit for name in ("max_epochs", "max_steps") if (limit := options.get(name) or 0) > 0]
+        method.initialise(min(limits, default=rounds))
+        if not method.is_shardable:
+            options["devices"] = 1  # for "auto"
+        if monitor or getattr(self, "trainer", None) or (options["devices"], options["num_nodes"]) != (1, 1):
+            from .em import fit_with_lightning
+
+            fit_with_lightning(method, device, options, monitor)
+            return
+        for _ in range(rounds):
+            method.advance()
+            if method.has_converged():
+                break
+
     def _hyperparameters(self) -> dict[str, Any]:
         """As plain numbers and strings, which loggers and snapshots take."""
         return {
@@ -177,6 +190,45 @@ class TopicModel(FeatureModel, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
+
+
+class EM(ABC):
+    """Learning in rounds over `counts`, without gradients. The settings are the estimator's parameters."""
+
+    metric = "bound"  # the name under which the result of `round` is logged
+    is_shardable = False  # if so, it has `leave_device()`, and `join(strategy)` in each process
+
+    def __init__(self, counts: sparse.csr_array, settings: dict[str, Any]) -> None:
+        self.counts, self.settings = counts, settings
+        self.trace: list[list[float]] = []  # each round's metric, for each fit of a stack
+
+    @abstractmethod
+    def initialise(self, rounds: int) -> None:
+        """Make ready for at most so many rounds."""
+
+    @abstractmethod
+    def round(self) -> Any: ...
+
+    @abstractmethod
+    def has_converged(self) -> Any: ...
+
+    @abstractmethod
+    def heldout_perplexity(self, X: Any) -> float: ...
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Any]:
+        """This process's state between rounds. A snapshot restores it in place."""
+
+    def advance(self) -> None:
+        self.trace.append(np.atleast_1d(self.round()).tolist())
+        if not np.isfinite(value := sum(self.trace[-1])):
+            raise MuseletsError(f"The fit diverged: {self.metric} is {value} in round {len(self.trace)}")
+
+
+def seen_words(counts: sparse.csr_array) -> np.ndarray:
+    seen = np.zeros(counts.shape[1], dtype=bool)
+    seen[counts.indices] = True
+    return seen
 
 
 def digest(*matrices: sparse.csr_array) -> str:

@@ -5,8 +5,8 @@ from scipy import sparse
 import muselets
 from benchmarks.topics import agreement
 from muselets import LDA, MuseletsError
-from muselets.topics.lda import module
-from muselets.topics.lda.consensus import Pool, affordable_fits
+from muselets.topics import lda
+from muselets.topics.lda.start import Pool, affordable_fits
 
 
 def planted(k=4, pieces=120, seed=0):
@@ -64,7 +64,7 @@ def test_the_consensus_is_the_same_on_any_number_of_threads(monkeypatch):
 
 
 def test_starts_from_samples_give_topics_of_the_whole_corpus(monkeypatch):
-    monkeypatch.setattr(module, "START_BYTES", 50_000)
+    monkeypatch.setattr("muselets.topics.lda.start.START_BYTES", 50_000)
     counts, _ = planted()
     model = LDA(4, eta=0.01, fits=6).fit(counts)
     assert model.components_.sum() == pytest.approx(counts.sum(), rel=1e-3)
@@ -82,8 +82,8 @@ def test_bad_numbers_of_fits_are_refused(fits):
 
 
 def test_a_study_pools_only_the_fit_that_it_shows(monkeypatch):
-    calls, pooled = [], module.start_from_consensus
-    monkeypatch.setattr(module, "start_from_consensus", lambda *args: calls.append(args) or pooled(*args))
+    calls, pooled = [], lda.start_from_consensus
+    monkeypatch.setattr(lda, "start_from_consensus", lambda *args: calls.append(args) or pooled(*args))
     corpus = muselets.load_corpus().take(np.arange(0, 400, 4))
     model = muselets.MusicModel(muselets.PitchClassWords(), LDA(2, fits=5), muselets.PDA())
     study = muselets.run_study(corpus, model, cv=muselets.CrossValidation(3, 1))

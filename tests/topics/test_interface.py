@@ -7,7 +7,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from muselets import LDA, KeyLDA, MuseletsError, ProdLDA
-from muselets.topics.lda.module import VariationalEM
+from muselets.topics.lda.methods import VariationalEM
 from tests.topics.test_lda import planted
 
 MODELS = [LDA(2), ProdLDA(2, hidden=4, trainer={"max_steps": 2})]

@@ -16,7 +16,6 @@ from muselets import KeyLDA, MuseletsError, load
 from muselets.score.key import KRUMHANSL_KESSLER, Key, all_keys
 from muselets.topics.key_lda import BarCounts
 from muselets.topics.key_lda.inference import capped_bars, degree_counts, e_step, rotated
-from muselets.topics.key_lda.module import KeyEM
 from muselets.topics.key_lda.persistence import DISTANCES, forward_backward
 from muselets.training import trainer
 from muselets.training.monitor import Monitor
@@ -212,16 +211,10 @@ def test_bad_input_is_refused(settings, notes, cause):
         KeyLDA(**settings).fit(notes)
 
 
-def test_a_round_stays_on_its_device_and_never_waits_for_it():
-    # Meta tensors have no values, so reading one on the host or mixing in a CPU tensor fails.
-    module = KeyEM(planted()[0], KeyLDA().get_params()).to("meta")
-    module.on_train_start()
-    assert module.round().is_meta and module.profiles.is_meta
-
-
-def test_cuda_agrees_with_the_cpu(model, gpu):
+def test_cuda_agrees_with_the_cpu_and_waits_once_a_round(model, gpu):
     on_gpu = KeyLDA(accelerator="gpu").fit(planted()[0])
     assert on_gpu.device_ == "cuda"
+    assert gpu.transfers.total() <= on_gpu.n_rounds_ + 3  # the start, the notes and the result
     np.testing.assert_allclose(on_gpu.profiles_, model.profiles_, atol=5e-4)
 
 

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
@@ -18,7 +17,8 @@ from sklearn.pipeline import make_pipeline
 
 from muselets import LDA, MuseletsError
 from muselets.matrices import checked_counts
-from muselets.topics.lda import collapsed, module
+from muselets.topics.lda import collapsed, methods, start
+from muselets.topics.lda.cpu import Cpu
 
 METHODS = ["vem", "cvb0", "gibbs", "online"]
 
@@ -117,14 +117,14 @@ def test_result_depends_on_the_seed_and_not_on_the_threads(inference, monkeypatc
 def test_a_corpus_over_the_budgets_is_sampled_and_batched(monkeypatch):
     counts, heldout, topics = planted()
     whole = LDA(5).fit(counts)
-    monkeypatch.setattr(module, "CPU_BATCH_ENTRIES", 2000)
+    monkeypatch.setattr(Cpu, "batch_entries", 2000)
     assert LDA(5).fit(counts).components_ == pytest.approx(whole.components_, rel=1e-3)
-    monkeypatch.setattr(module, "START_BYTES", counts.nnz * 32 // 4)
+    monkeypatch.setattr(start, "START_BYTES", counts.nnz * 32 // 4)
     for inference in ("vem", "online"):
         model = quick(inference).fit(counts)
         assert worst_distance(model, topics) < 0.08
         assert model.perplexity(heldout) == pytest.approx(whole.perplexity(heldout), rel=0.01)
-    monkeypatch.setattr(module, "CVB0_BYTES", 1000)
+    monkeypatch.setattr(methods, "CVB0_BYTES", 1000)
     with pytest.raises(MuseletsError, match="use vem or online"):
         quick("cvb0").fit(counts)
 
@@ -193,11 +193,12 @@ def test_refuses_other_words_and_use_before_fit():
         LDA(2).fit(planted()[0]).transform(np.ones((2, 2)))
 
 
-def test_methods_without_a_gpu_form_say_so(monkeypatch):
-    monkeypatch.setattr("muselets.topics.lda.choose_device", lambda *_: torch.device("cuda"))
-    assert [LDA(2, inference=name, max_rounds=1).fit(planted()[0]).device_ for name in METHODS[2:]] == [
-        "cpu"
-    ] * 2
+def test_copies_fitted_side_by_side_equal_those_fitted_in_turn(monkeypatch):
+    monkeypatch.setattr("muselets.topics.lda._WORK_WORTH_A_THREAD", 0)
+    monkeypatch.setattr("muselets.cores.available_cores", lambda: 3)
+    sets = [(planted()[0][first:], None, None) for first in (0, 50, 100)]
+    for model, (counts, *_) in zip(LDA(4).fit_each(sets), sets, strict=True):
+        assert np.array_equal(model.components_, LDA(4).fit(counts).components_)
 
 
 def test_gibbs_keeps_the_log_likelihoods_after_burn_in():
@@ -236,10 +237,11 @@ def test_works_in_a_scikit_learn_pipeline():
     assert LDA(5).fit(counts).score(counts) > LDA(2).fit(counts).score(counts)
 
 
-def test_a_fitted_model_needs_neither_torch_nor_lightning():
+def test_an_unwatched_fit_needs_neither_torch_nor_lightning():
     script = """if True:
         import pickle, sys
         model, counts = pickle.load(sys.stdin.buffer)
+        model.fit(counts)
         print(model.transform(counts)[0, 0], model.perplexity(counts), "torch" in sys.modules)"""
     counts = planted()[0]
     model = LDA(5).fit(counts)

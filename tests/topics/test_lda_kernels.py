@@ -1,36 +1,36 @@
-"""Each kernel against its formula, and the torch forms against the CPU's."""
+"""Each kernel against its formula, on the CPU and on a GPU."""
 
 import itertools
 
 import numpy as np
 import pytest
-import torch
 from scipy import sparse
 from scipy.special import gammaln, logsumexp, psi
 
+import muselets
 from muselets import LDA
-from muselets.cores import KernelPool
 from muselets.matrices import checked_counts, piece_lengths
-from muselets.topics.lda import collapsed, module
-from muselets.topics.lda.collapsed import CpuCvb0, GibbsChain, Update, merge_topics
-from muselets.topics.lda.gpu import TorchCvb0, TorchEStep, torch_esteps
+from muselets.topics.lda import collapsed
+from muselets.topics.lda.collapsed import GibbsChain, Update, word_cuts
+from muselets.topics.lda.cpu import Cpu
+from muselets.topics.lda.gpu import Gpu
 from muselets.topics.lda.lanes import table
-from muselets.topics.lda.variational import (
-    CpuEStep,
-    Estimate,
-    Steps,
-    column_sums,
-    exp_log_topics,
-    newton,
-    piece_terms,
-    topic_terms,
-    uniform_topics,
-    word_cuts,
-)
+from muselets.topics.lda.start import merge_topics
+from muselets.topics.lda.variational import Estimate, Steps, newton, piece_terms, piece_topics_of, topic_terms
+from muselets.training.monitor import Monitor
 from tests.topics.test_lda import planted
 
-ALONE = KernelPool(0)
-CUDA = torch.device("cuda")
+
+@pytest.fixture(params=[Cpu, Gpu])
+def device(request):
+    if request.param is Gpu:
+        request.getfixturevalue("gpu")
+    return request.param()
+
+
+def estimate_on(device, word_topics, alpha, eta):
+    priors = np.array([[*alpha, eta, len(word_topics)]])
+    return Estimate(device, device.put(word_topics[None].copy()), device.put(priors), False, False)
 
 
 def small_problem(k, seed=0):
@@ -52,19 +52,18 @@ def expected_logs(parameters):
 
 
 @pytest.mark.parametrize("prior", [1e-3, 0.1, 7.0])
-def test_special_functions_match_scipy(prior):
+def test_special_functions_match_scipy(prior, device):
     n = np.append(0, np.geomspace(1e-4, 1e7, 63)).astype(np.float32).astype(float)
-    sums = column_sums(table(1, 64, n), np.full(64, prior), table(1, 64, 0.25), ALONE)
-    assert sums.digamma == pytest.approx(psi(prior + n), rel=2e-6, abs=2e-6)
-    assert sums.bound == pytest.approx(
-        gammaln(prior + n) - gammaln(prior) + n * np.log(4), rel=2e-6, abs=1e-5
-    )
-    weights = exp_log_topics(table(64, 1, n[:, None]), 1, prior, ALONE)[:, 0]
+    arrays = table(1, 64, n)[None], np.full((1, 64), prior), table(1, 64, 0.25)[None]
+    _, [digamma], [bound] = map(device.get, device.column_sums(*map(device.put, arrays)))
+    assert digamma == pytest.approx(psi(prior + n), rel=2e-6, abs=2e-6)
+    assert bound == pytest.approx(gammaln(prior + n) - gammaln(prior) + n * np.log(4), rel=2e-6, abs=1e-5)
+    weights = device.get(estimate_on(device, table(64, 1, n[:, None]), [1], prior).exp_log_topics())[0, :, 0]
     assert weights == pytest.approx(np.exp(expected_logs(prior + n)), rel=2e-4, abs=1e-16)
 
 
 @pytest.mark.parametrize("k", [1, 8, 19])
-def test_round_and_bound_follow_the_textbook(k):
+def test_round_and_bound_follow_the_textbook(k, device):
     counts, word_topics, alpha = small_problem(k)
     x, eta, lengths = counts.toarray().astype(float), 0.3, piece_lengths(counts)
     gamma, log_beta = alpha + lengths[:, None] / k, expected_logs(eta + word_topics[:, :k].T.astype(float))
@@ -79,14 +78,18 @@ def test_round_and_bound_follow_the_textbook(k):
         bound += np.sum((prior - posterior) * expected_logs(posterior) + gammaln(posterior) - gammaln(prior))
         bound += np.sum(gammaln(prior.sum()) - gammaln(posterior.sum(axis=1)))
 
-    piece_topics, weights = uniform_topics(lengths, k), exp_log_topics(word_topics, k, eta, ALONE)
-    found = CpuEStep(counts, ALONE)(piece_topics, weights, alpha, Steps(4, 0.0))
-    estimate = Estimate(found.suff_stats * weights, x.any(axis=0), alpha, eta, False, False)
-    terms = piece_terms(piece_topics, lengths, found, alpha, ALONE)
-    assert piece_topics[:, :k] + alpha == pytest.approx(gamma, rel=1e-3)
-    assert estimate.components() == pytest.approx(lambda_, rel=1e-3)
-    assert terms[0] + topic_terms(estimate, weights, ALONE) == pytest.approx(bound, rel=1e-5)
-    assert terms[2:] == pytest.approx(expected_logs(gamma).sum(axis=0), rel=1e-3, abs=1e-4)
+    estimate, batch = estimate_on(device, word_topics, alpha, eta), device.batch(counts, 1)
+    piece_topics, weights = estimate.uniform_topics(batch.lengths), estimate.exp_log_topics()
+    found = batch.expect(piece_topics, weights, estimate.alpha, Steps(4, 0.0))
+    estimate.word_topics = found.suff_stats * weights
+    [by_piece] = device.get(piece_terms(estimate, piece_topics, batch.lengths, found))
+    [by_topic] = device.get(topic_terms(estimate, weights))
+    assert device.get(piece_topics)[0, :, :k] + alpha == pytest.approx(gamma, rel=1e-3)
+    assert estimate.on(Cpu()).components() == pytest.approx(lambda_, rel=1e-3)
+    assert by_piece[0] + by_topic[0] == pytest.approx(bound, rel=1e-5)
+    logs = expected_logs(gamma) - expected_logs(alpha)
+    assert by_piece[2:] == pytest.approx(logs.sum(axis=0), rel=1e-3, abs=1e-3)
+    assert by_topic[1] == pytest.approx(expected_logs(lambda_).mean(), rel=1e-3)
 
 
 def test_newton_finds_the_dirichlet_that_has_these_expected_logarithms():
@@ -96,14 +99,19 @@ def test_newton_finds_the_dirichlet_that_has_these_expected_logarithms():
 
 
 @pytest.mark.parametrize("rule", [Update(), Update(1.7, np.inf)])
-def test_cvb0_sweep_follows_the_formula(rule):
+def test_cvb0_sweep_follows_the_formula(rule, device):
+    """With so few pieces, each of a GPU's blocks is one."""
     k, eta = 11, 0.2
     counts, word_topics, alpha = small_problem(k)
-    sweeps = CpuCvb0(counts, matching_piece_topics(word_topics), word_topics)
-    sweeps.sweep(alpha, eta, Update())
-    shares, pieces, words = (
-        a[:, :k].astype(float) for a in (sweeps.shares, sweeps.piece_topics, word_topics)
-    )
+    estimate, sweeps = estimate_on(device, word_topics, alpha, eta), device.cvb0([counts])
+    sweeps.begin(device.put(matching_piece_topics(word_topics)[None]), estimate.word_topics)
+
+    def state():
+        tables = sweeps.shares, sweeps.piece_topics, sweeps.word_topics
+        return [device.get(each[0])[:, :k].astype(float) for each in tables]
+
+    sweeps.sweep(estimate, Update())
+    shares, pieces, words = state()
     for piece in range(12):
         entries = slice(*counts.indptr[piece : piece + 2])
         x, columns = counts.data[entries, None], counts.indices[entries]
@@ -114,18 +122,18 @@ def test_cvb0_sweep_follows_the_formula(rule):
         shares[entries] += change
         words[columns] += change
         pieces[piece] += change.sum(axis=0)
-    sweeps.sweep(alpha, eta, rule)
-    assert sweeps.shares[:, :k] == pytest.approx(shares, abs=1e-4)
-    assert sweeps.word_topics[:, :k] == pytest.approx(words, abs=1e-4)
-    assert sweeps.piece_topics[:, :k] == pytest.approx(pieces, abs=1e-4)
+    sweeps.sweep(estimate, rule)
+    for found, wanted in zip(state(), (shares, pieces, words), strict=True):
+        assert found == pytest.approx(wanted, abs=1e-4)
 
 
-def test_merging_joins_the_halves_of_a_topic_and_keeps_a_small_distinct_one():
+def test_merging_joins_the_halves_of_a_topic_and_keeps_a_small_distinct_one(device):
     a, b, c = np.eye(3)
     word_topics = table(
         3, 8, np.transpose([50 * a, 50 * b + a, 5 * c, 40 * a + b, 30 * b, 0 * a, 9 * a, 9 * b])
     )
-    pieces, words = merge_topics(table(1, 8, word_topics.sum(axis=0)), word_topics, 3)
+    tables = (device.put(each[None]) for each in (table(1, 8, word_topics.sum(axis=0)), word_topics))
+    [pieces], [words] = map(device.get, merge_topics(device, *tables, 3))
     assert words.T.tolist() == [[99, 1, 0], [1, 89, 0], [0, 0, 5]]
     assert pieces.tolist() == [[100, 90, 5]]
 
@@ -180,40 +188,14 @@ def test_gibbs_counts_and_log_likelihood_follow_from_the_tokens(monkeypatch):
     assert chain.log_likelihood(k, eta) == pytest.approx(formula - gammaln(n.sum(axis=1) + size * eta).sum())
 
 
-@pytest.mark.parametrize("is_resident", [True, False])
-@pytest.mark.parametrize("steps", [Steps(5, 0.0), Steps(30, 1e-2)])
-def test_torch_estep_matches_the_kernel(gpu, is_resident, steps):
+@pytest.mark.parametrize("steps", [Steps(30, 1e-2), Steps(200, 1e-4)])
+def test_pieces_settle_alike_on_both_devices(steps, gpu, monkeypatch):
+    monkeypatch.setattr("muselets.topics.lda.gpu._STEPS_FOR_ALL", 10)
     counts, word_topics, alpha = small_problem(11)
-    weights = exp_log_topics(word_topics, 11, 0.1, ALONE)
-    ours, theirs = (uniform_topics(piece_lengths(counts), 11) for _ in range(2))
-    expected = CpuEStep(counts, ALONE)(ours, weights, alpha, steps)
-    with torch.device("meta"):  # a tensor made without a device lands here, and fails
-        found = TorchEStep(counts, CUDA, is_resident)(theirs, weights, alpha, steps)
-    assert theirs == pytest.approx(ours, abs=2e-3)
-    assert found.suff_stats * weights == pytest.approx(expected.suff_stats * weights, abs=2e-3)
-    assert found.log_norms == pytest.approx(expected.log_norms, rel=1e-4)
-
-
-def test_torch_sweep_matches_the_kernel_when_each_block_is_one_piece(gpu):
-    counts, word_topics, alpha = small_problem(11)
-    tables = matching_piece_topics(word_topics), word_topics
-    ours = CpuCvb0(counts, *(table.copy() for table in tables))
-    with torch.device("meta"):
-        theirs = TorchCvb0(counts, *tables, CUDA)
-        for rule in (Update(), Update(1.7, np.inf), Update()):
-            ours.sweep(alpha, 0.1, rule)
-            theirs.sweep(alpha, 0.1, rule)
-    assert theirs.word_topics == pytest.approx(ours.word_topics, abs=1e-3)
-    assert theirs.piece_topics == pytest.approx(ours.piece_topics, abs=1e-3)
-
-
-def test_a_fit_on_the_torch_forms_is_as_good_as_on_the_kernels(monkeypatch):
-    (counts, heldout, _), cpu = planted(), torch.device("cpu")
-    expected = LDA(5).fit(counts).perplexity(heldout)
-    monkeypatch.setattr(module, "CpuCvb0", lambda *tables: TorchCvb0(*tables, cpu))
-    monkeypatch.setattr(module, "_CHEAP_SWEEP", 0)
-    monkeypatch.setattr(module, "CpuEStep", lambda batch, _: torch_esteps([batch], cpu)[0])
-    assert LDA(5).fit(counts).perplexity(heldout) == pytest.approx(expected, rel=0.01)
+    found = [
+        piece_topics_of(counts, estimate_on(each(), word_topics, alpha, 0.1), steps) for each in (Cpu, Gpu)
+    ]
+    assert found[1] == pytest.approx(found[0], abs=2e-3)
 
 
 @pytest.mark.parametrize("inference", ["vem", "cvb0", "gibbs", "online"])
@@ -222,3 +204,34 @@ def test_gpu_fit_is_as_good_as_the_cpu_fit(inference, gpu):
     on_cpu, on_gpu = (LDA(5, inference=inference, accelerator=name).fit(counts) for name in ("cpu", "gpu"))
     assert on_gpu.device_ == ("cuda" if inference in ("vem", "cvb0") else "cpu")
     assert on_gpu.perplexity(heldout) == pytest.approx(on_cpu.perplexity(heldout), rel=0.01)
+
+
+def test_a_corpus_too_large_for_the_gpu_is_sampled_and_streamed(gpu, monkeypatch):
+    counts, heldout, _ = planted()
+    monkeypatch.setattr("muselets.topics.lda.start.START_BYTES", counts.nnz * 32 // 4)
+    monkeypatch.setattr("muselets.topics.lda.gpu._BYTES_TO_WORK", np.inf)
+    monkeypatch.setattr(Gpu, "batch_entries", counts.nnz // 2)
+    on_cpu, on_gpu = (LDA(5, accelerator=name).fit(counts) for name in ("cpu", "gpu"))
+    assert gpu.transfers.total() > 2 * 3 * on_gpu.n_rounds_  # each batch's three arrays, in each round
+    assert on_gpu.perplexity(heldout) == pytest.approx(on_cpu.perplexity(heldout), rel=0.01)
+
+
+@pytest.mark.parametrize("fits", [1, "auto"])
+def test_a_fit_of_the_demo_stays_on_the_gpu(fits, request):
+    counts = muselets.PitchClassWords().fit_transform(muselets.load_corpus().pieces)
+    gpu, model = request.getfixturevalue("gpu"), LDA(fits=fits, accelerator="gpu")
+    model.fit(counts, monitor=Monitor())
+    before, mixtures = gpu.operations.total(), model.transform(counts)
+    assert before < gpu.operations.total() < 10_000 and gpu.transfers.total() < 50
+    assert mixtures == pytest.approx(model.set_params(accelerator="cpu").transform(counts), abs=2e-3)
+
+
+def test_on_a_gpu_folds_share_their_operations_and_end_as_they_would_alone(gpu):
+    counts, model = planted()[0], LDA(5, tolerance=1e-5, accelerator="gpu")
+    sets = [(each, None, None) for each in (counts, counts[:100, :200], counts[150:, 50:])]
+    together, operations = list(model.fit_each(sets)), gpu.operations.total()
+    assert len({each.n_rounds_ for each in together}) > 1
+    alone = model.fit(sets[1][0])
+    assert operations < 1.5 * (gpu.operations.total() - operations)
+    for name in ("components_", "alpha_", "eta_", "trace_"):
+        assert getattr(together[1], name) == pytest.approx(getattr(alone, name), rel=1e-2, abs=1e-3)

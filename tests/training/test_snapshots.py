@@ -53,9 +53,16 @@ def test_a_resumed_fit_ends_at_the_uninterrupted_result(inference, at_round, tmp
 @pytest.mark.parametrize("inference", ["vem", "online"])
 @pytest.mark.parametrize("at_round", [1, 2])
 def test_so_does_a_fit_that_started_on_a_sample(inference, at_round, tmp_path, monkeypatch):
-    monkeypatch.setattr("muselets.topics.lda.module.START_BYTES", 200_000)
+    monkeypatch.setattr("muselets.topics.lda.start.START_BYTES", 200_000)
     interrupt(model(inference=inference), tmp_path / "fit.ckpt", at_round)
     assert_resumes(model(inference=inference), tmp_path / "fit.ckpt", at_round)
+
+
+@pytest.mark.parametrize("inference", ["vem", "cvb0"])
+def test_so_does_a_fit_on_a_gpu(inference, tmp_path, monkeypatch, gpu):
+    monkeypatch.setattr("muselets.topics.lda.gpu.BLOCKS", 1)  # for speed
+    interrupt(model(inference=inference, accelerator="gpu"), tmp_path / "fit.ckpt", 3)
+    assert_resumes(model(inference=inference, accelerator="gpu"), tmp_path / "fit.ckpt", 3)
 
 
 def test_a_killed_fit_resumes(tmp_path):

@@ -47,13 +47,14 @@ from concurrent.futures import ThreadPoolExecutor
 from muselets import LDA, KeyLDA, ProdLDA
 from muselets.topics.key_lda import BarCounts
 from muselets.training.devices import torch_csr
+from muselets.training.monitor import Monitor
 
 counts = BarCounts(np.random.default_rng(0).poisson(1, (40, 24)))
 models = [LDA(2), KeyLDA(), LDA(3), ProdLDA(2, max_rounds=1, trainer={"deterministic": True})]
 for model in models:
-    model.fit(counts)
+    model.fit(counts, monitor=Monitor())
 with ThreadPoolExecutor(4) as pool:
-    list(pool.map(lambda model: model.fit(counts), models))
+    list(pool.map(lambda model: model.fit(counts, monitor=Monitor()), models))
 torch_csr(torch.tensor([0, 1]), torch.tensor([0]), torch.ones(1), 1)
 assert torch_state() == before
 
@@ -80,7 +81,7 @@ def test_fits_change_no_more_in_a_fresh_process_than_importing_the_libraries_doe
 
 def test_fits_in_threads_equal_fits_in_turn():
     def fit(seed):
-        return LDA(4, seed=seed).fit(planted()[0]).components_
+        return LDA(4, seed=seed).fit(planted()[0], monitor=Monitor()).components_
 
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(fit, range(4))), list(map(fit, range(4))))

@@ -17,7 +17,7 @@ from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import Notes
 from muselets.score.spelling import chromatic_scale
 from muselets.tables import Table, piece_table
-from muselets.training.devices import choose_device
+from muselets.training.devices import wants_gpu
 from muselets.training.monitor import Monitor
 from muselets.words.occurrences import Occurrences
 
@@ -164,21 +164,17 @@ class KeyLDA(TopicModel):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, monitor: Monitor | None = None) -> Self:
         """Learn the two profiles. `y` and `groups` are ignored."""
-        from muselets.training.trainer import fit
-
-        from .module import KeyEM
+        from .inference import KeyEM
 
         self.check()
-        notes, options = _sample(checked_bars(X), self.seed), self._trainer_options()
-        options["devices"] = 1  # for "auto"
+        notes = _sample(checked_bars(X), self.seed)
         if not notes.nnz:
             raise MuseletsError("No piece has any pitched note to learn keys from")
-        module, device = KeyEM(notes, self._hyperparameters()), choose_device(options["accelerator"], work=0)
-        defaults: dict[str, Any] = {"max_epochs": self.max_rounds, "log_every_n_steps": 1}
-        fit(module, None, device=device, options=options, monitor=monitor, **defaults)
-        self.profiles_, self.n_rounds_ = module.profiles.cpu().numpy(), len(module.trace)
+        self.device_ = "cuda" if wants_gpu(self._trainer_options()["accelerator"], work=0) else "cpu"
+        method = KeyEM(notes, self._hyperparameters(), self.device_)
+        self._run(method, self.device_, self.max_rounds, monitor)
+        self.profiles_, self.n_rounds_ = method.profiles.cpu().numpy(), len(method.trace)
         self.components_, self.seen_words_ = all_keys(self.profiles_), np.ones(12, bool)
-        self.device_ = device.type
         return self
 
     def transform(self, X: Any) -> np.ndarray:

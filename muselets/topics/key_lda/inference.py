@@ -10,7 +10,7 @@ Batches are pieces x bars x 12. A bar without notes has no key and takes no part
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +18,15 @@ from scipy import sparse
 from torch import Tensor
 
 from muselets.cores import torch_threads
+from muselets.score.key import KRUMHANSL_KESSLER
 
-from ..base import split_halves
-from . import count_bars
+from ..base import EM, split_halves
+from . import checked_bars, count_bars
 
 _BARS_PER_BATCH = 2**14  # padding included; the E-step's tables then stay in the cache
-_FINAL_STEPS = 40  # of the E-step, for new pieces
+_STEPS = 5  # of the E-step; the next round goes on from there
+_FINAL_STEPS = 40  # for new pieces
+_TOLERANCE = 2e-4  # largest change in a profile's probability
 _SMALLEST_WEIGHT = 1e-20  # so that no bar's normaliser is 0, however small alpha is
 
 
@@ -76,6 +79,44 @@ def e_step(
         + (math.lgamma(24 * alpha) - shares.sum(1).lgamma()).sum()
     )
     return Posterior(gamma, phi.mT, bound)
+
+
+class KeyEM(EM):
+    def __init__(self, notes: sparse.csr_array, settings: dict[str, Any], device: str) -> None:
+        super().__init__(notes, settings)
+        self.alpha, self.bar_notes, self.device = settings["alpha"], settings["bar_notes"], device
+
+    def initialise(self, rounds: int) -> None:
+        start = KRUMHANSL_KESSLER / KRUMHANSL_KESSLER.sum(axis=1, keepdims=True)
+        self.profiles = torch.tensor(start, dtype=torch.float32, device=self.device)
+        self.prior = self.settings["eta"] + self.settings["prior_notes"] * self.profiles
+        self.gamma = self.profiles.new_ones(self.counts.shape[0], 24)  # in the order of the batches
+        tensors = (torch.from_numpy(batch).to(self.device) for _, batch in batches(self.counts))
+        self.batches = [capped_bars(batch, self.bar_notes) for batch in tensors]
+
+    @torch_threads(1)
+    def round(self) -> float:
+        log_keys = rotated(self.profiles.log())
+        key_counts, bound = torch.zeros_like(log_keys), (self.prior * self.profiles.log()).sum().double()
+        for notes, gamma in zip(self.batches, self.gamma.split(list(map(len, self.batches))), strict=True):
+            posterior = e_step(notes, log_keys, self.alpha, _STEPS, gamma)
+            gamma.copy_(posterior.gamma)
+            key_counts += (posterior.phi.mT @ notes).sum(0)
+            bound += posterior.bound
+        weights = self.prior + degree_counts(key_counts)  # the M-step
+        before, self.profiles = self.profiles, weights / weights.sum(1, keepdim=True)
+        value, self.change = torch.stack([bound, (self.profiles - before).abs().max()]).tolist()
+        return value
+
+    def has_converged(self) -> bool:
+        return self.change < _TOLERANCE
+
+    def heldout_perplexity(self, X: Any) -> float:
+        keys = rotated(self.profiles).cpu().numpy()
+        return completion_perplexity(checked_bars(X), keys, self.alpha, self.bar_notes)
+
+    def arrays(self) -> dict[str, Any]:
+        return {"profiles": self.profiles, "gamma": self.gamma}
 
 
 def batches(notes: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,29 +1,29 @@
-"""Latent Dirichlet allocation. A fitted model needs neither Lightning nor torch."""
+"""Latent Dirichlet allocation. On the CPU it needs neither Lightning nor torch, unless a fit is watched."""
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 
 from muselets.checks import check_choice, check_number, check_whole
-from muselets.cores import KernelPool
+from muselets.cores import map_on_cores
 from muselets.errors import MuseletsError
-from muselets.matrices import piece_lengths
-from muselets.training.devices import choose_device
+from muselets.training.devices import wants_gpu
 from muselets.training.monitor import Monitor
 
-from ..base import UNUSED_BY_EM, TopicModel
-from .consensus import affordable_fits, most_fits
-from .lanes import table
-from .variational import Estimate, Steps, exp_log_topics, uniform_topics, update_pieces
-
-if TYPE_CHECKING:
-    from .module import LDAModule
+from ..base import UNUSED_BY_EM, TopicModel, seen_words
+from .cpu import Cpu
+from .methods import METHODS, GibbsSampling, Method, OnlineEM, VariationalEM
+from .start import affordable_fits, most_fits, stacks_of, start_from_consensus
+from .variational import Device, Estimate, Steps, piece_topics_of
 
 _MOST_TOPICS = 10_000
 _FIRST_PRIOR = 0.1  # where a learned prior starts
 _FINAL_STEPS = Steps(200, 1e-4)
 _PRODUCTS_PER_ROUND = 7  # of the sparse matrix with k columns
+_WORK_WORTH_A_THREAD = 3e5  # entries x topics; a smaller fit spends most of its time in Python
 
 
 class LDA(TopicModel):
@@ -138,49 +138,59 @@ class LDA(TopicModel):
     def fit(self, X: Any, y: Any = None, groups: Any = None, monitor: Monitor | None = None) -> Self:
         """Learn the topics from counts, pieces x words. `y` and `groups` are ignored."""
         counts, seen = self._training_counts(X)
-        from muselets.training.trainer import fit
-
-        from .module import CPU, METHODS, start_from_consensus
-
-        options = self._trainer_options()
-        device = choose_device(options["accelerator"], counts.nnz * self.k * _PRODUCTS_PER_ROUND)
-        if self.inference in ("gibbs", "online"):
-            device = CPU
-        if self.inference != "vem":
-            options["devices"] = 1  # for "auto"
-        estimate, fits = self._blank_estimate(seen), self._count_fits(counts)
-        pool = start_from_consensus(counts, estimate, fits, self.seed, device) if fits > 1 else None
-        module = METHODS[self.inference](counts, estimate, self._hyperparameters())
-        module.initialise(device)
-        options = {"max_epochs": self.max_rounds or module.default_rounds, "log_every_n_steps": 1} | options
-        fit(module, None, device=device, options=options, monitor=monitor)
-        self._keep(module, counts.shape[0], device.type, by_size=True)
+        estimate, fits = self._blank_estimate([counts], self._fit_device(counts)), self._count_fits(counts)
+        pool = start_from_consensus(counts, estimate, fits, self.seed) if fits > 1 else None
+        method = METHODS[self.inference]([counts], estimate, self._hyperparameters())
+        self._run(method, estimate.device.name, self.max_rounds or method.default_rounds, monitor)
+        self._keep(method, seen, counts.shape[0])
         if pool:
             self.recurrence_, self.n_fits_ = pool.recurrence(self.components_), fits
         return self
+
+    def fit_each(self, training_sets: Sequence[tuple[Any, Any, Any]]) -> Iterator[Self]:
+        """A fitted copy for each `(X, y, groups)`: on the CPU side by side, and on a GPU as a stack."""
+        models, matrices = [clone(self) for _ in training_sets], [each[0] for each in training_sets]
+        device = self._fit_device(first := models[0]._training_counts(matrices[0])[0])
+        if device.name == "cpu" or (self.inference, self.fits, self.devices) != ("vem", 1, 1) or self.trainer:
+            threads = None if device.name == "cpu" and first.nnz * self.k > _WORK_WORTH_A_THREAD else 1
+            arguments = zip(*training_sets, strict=True)
+            yield from map_on_cores(type(self).fit, models, *arguments, max_threads=threads)
+            return
+        matrices, seen = zip(*map(LDA._training_counts, models, matrices), strict=True)
+        for stack in stacks_of(matrices, self.k, device):
+            some, waiting = [matrices[number] for number in stack], dict(enumerate(stack))
+            method = VariationalEM(some, self._blank_estimate(some, device), self._hyperparameters())
+            method.initialise(rounds := self.max_rounds or method.default_rounds)
+            while waiting:
+                method.advance()
+                is_done = method.has_converged() | (len(method.trace) == rounds)
+                for fit in waiting.keys() & np.flatnonzero(is_done):
+                    number = waiting.pop(fit)
+                    models[number]._keep(method, seen[number], some[fit].shape[0], fit)
+            yield from (models[number] for number in stack)
 
     def partial_fit(self, X: Any, y: Any = None, total_pieces: int | None = None) -> Self:
         """Make one online pass over a part of a corpus of `total_pieces`, by default all those seen so far.
 
         The first call orders the topics by size, and later ones keep their numbers.
         """
-        from .module import CPU, OnlineEM
-
         if is_first := not hasattr(self, "components_"):
             counts, seen = self._training_counts(X)
-            estimate, pieces, steps = self._blank_estimate(seen), counts.shape[0], 0
+            estimate, pieces, steps = self._blank_estimate([counts], self._device(counts, "cpu")), 0, 0
         else:
             self.check()
-            counts = self._new_counts(X)
-            estimate, pieces, steps = self._estimate(), self.n_pieces_ + counts.shape[0], self.n_steps_
-            estimate.seen_words[counts.indices] = True
+            counts, pieces, steps = self._new_counts(X), self.n_pieces_, self.n_steps_
+            estimate, seen = (
+                self._estimate(self._device(counts, "cpu")),
+                self.seen_words_ | seen_words(counts),
+            )
         if total_pieces is not None:
             check_whole("total_pieces", total_pieces, counts.shape[0])
         if counts.nnz:
-            module = OnlineEM(counts, estimate, self._hyperparameters())
-            module.initialise(CPU, total_pieces or pieces, steps)
-            module.trace.append(module.round())
-            self._keep(module, pieces, "cpu", by_size=is_first)
+            method, pieces = OnlineEM([counts], estimate, self._hyperparameters()), pieces + counts.shape[0]
+            method.initialise(1, total_pieces or pieces, steps)
+            method.advance()
+            self._keep(method, seen, pieces, by_size=is_first)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -188,12 +198,10 @@ class LDA(TopicModel):
         counts = self._new_counts(X)
         if not self.seen_words_.all():  # an unseen word would only favour the smallest topic
             counts.data = counts.data * self.seen_words_[counts.indices]
-        estimate = self._estimate()
-        pool = KernelPool(counts.nnz * estimate.k * 20)
-        exp_log_beta = exp_log_topics(estimate.word_topics, estimate.k, estimate.eta, pool)
-        piece_topics = uniform_topics(piece_lengths(counts), estimate.k)
-        update_pieces(counts, piece_topics, exp_log_beta, estimate.alpha, _FINAL_STEPS, pool)
-        gamma = piece_topics[:, : estimate.k] + estimate.alpha
+        # A model that was fitted on a GPU may since have gone to a machine without one.
+        may_use_gpu = getattr(self, "device_", "cpu") == "cuda" and wants_gpu("auto", np.inf)
+        device = self._device(counts, self._trainer_options()["accelerator"] if may_use_gpu else "cpu", 20)
+        gamma = piece_topics_of(counts, self._estimate(device), _FINAL_STEPS) + self.alpha_
         gamma /= gamma.sum(axis=1, keepdims=True)
         return gamma
 
@@ -207,31 +215,45 @@ class LDA(TopicModel):
             raise MuseletsError(f"With this k and vocabulary, model.fits can be at most {most:,}")
         return int(self.fits) if self.k > 1 else 1
 
-    def _blank_estimate(self, seen: np.ndarray) -> Estimate:
-        alpha, eta = np.full(self.k, float(self.alpha or _FIRST_PRIOR)), float(self.eta or _FIRST_PRIOR)
-        return Estimate(table(len(seen), self.k), seen, alpha, eta, self.alpha is None, self.eta is None)
+    def _fit_device(self, counts: sparse.csr_array) -> Device:
+        has_gpu_form = self.inference in ("vem", "cvb0")
+        return self._device(counts, self._trainer_options()["accelerator"] if has_gpu_form else "cpu")
 
-    def _estimate(self) -> Estimate:
-        k, words = self.components_.shape
-        counts = table(words, k, (self.components_.T - np.float32(self.eta_)).clip(min=0))
-        learned = self.alpha is None, self.eta is None
-        return Estimate(counts, self.seen_words_.copy(), self.alpha_, self.eta_, *learned)
+    def _device(self, counts: sparse.csr_array, accelerator: str, steps: int = 2) -> Device:
+        if not (counts.nnz and wants_gpu(accelerator, counts.nnz * self.k * _PRODUCTS_PER_ROUND)):
+            return Cpu(counts.nnz * self.k * steps)
+        from .gpu import Gpu
 
-    def _keep(self, module: "LDAModule", pieces: int, device: str, by_size: bool) -> None:
-        from .module import GibbsSampling, OnlineEM
+        return Gpu()
 
-        estimate = module.estimate
+    def _blank_estimate(self, matrices: Sequence[sparse.csr_array], device: Device) -> Estimate:
+        first = [self.alpha or _FIRST_PRIOR] * self.k + [self.eta or _FIRST_PRIOR]
+        priors = np.array([[*first, counts.shape[1]] for counts in matrices], np.float64)
+        return Estimate(device, None, device.put(priors), self.alpha is None, self.eta is None)
+
+    def _estimate(self, device: Device) -> Estimate:
+        priors = device.put(np.array([[*self.alpha_, self.eta_, self.components_.shape[1]]], np.float64))
+        estimate = Estimate(device, None, priors, self.alpha is None, self.eta is None)
+        estimate.word_topics = estimate.table(
+            device.put((self.components_.T[None] - np.float32(self.eta_)).clip(min=0))
+        )
+        return estimate
+
+    def _keep(
+        self, method: Method, seen: np.ndarray, pieces: int, fit: int = 0, by_size: bool = True
+    ) -> None:
+        estimate = method.estimate.on(Cpu(), fit)
         components = estimate.components()
         sizes = components.sum(axis=1, dtype=np.float64)
         order = np.argsort(-sizes, kind="stable") if by_size else np.arange(estimate.k)
         self.components_ = np.ascontiguousarray(components[order])
-        self.alpha_: np.ndarray = estimate.alpha[order]
-        self.eta_: float = estimate.eta
-        self.trace_, self.log_likelihoods_ = np.array(module.trace), np.empty(0)
-        if isinstance(module, GibbsSampling):
-            self.log_likelihoods_ = self.trace_[module.burn_in :] * module.tokens
+        self.alpha_: np.ndarray = estimate.alpha[0, order]
+        self.eta_: float = estimate.eta.item()
+        self.trace_, self.log_likelihoods_ = np.array([each[fit] for each in method.trace]), np.empty(0)
+        if isinstance(method, GibbsSampling):
+            self.log_likelihoods_ = self.trace_[method.burn_in :] * method.tokens
         # After a batch method, further pieces weigh as much as the earlier ones and no more.
-        self.n_steps_: int = int(module.steps) if isinstance(module, OnlineEM) else pieces
+        self.n_steps_: int = int(method.steps) if isinstance(method, OnlineEM) else pieces
         self.n_pieces_: int = pieces
-        self.seen_words_, self.device_ = estimate.seen_words, device
+        self.seen_words_, self.device_ = seen, method.estimate.device.name
         self.recurrence_, self.n_fits_ = None, 1

@@ -1,4 +1,4 @@
-"""Collapsed inference for LDA on the CPU: CVB0 and Gibbs sweeps, and their updates of the priors.
+"""Collapsed inference for LDA on the CPU: CVB0 and Gibbs sweeps.
 
 With N the counts by word and by piece, and o the part of them that is one token's own, a token's topic has
 
@@ -11,12 +11,13 @@ Threads work on a grid: pieces are dealt into P groups, and words are cut into P
 share no piece and no word, so they update the counts without locks, and threads never change the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln, psi
+from scipy.special import gammaln
 
 from muselets.cores import KernelPool
 from muselets.errors import MuseletsError
@@ -37,12 +38,11 @@ from .lanes import (
     table,
     total,
 )
-from .variational import PRIOR_LIMITS, Estimate, topic_sizes, word_cuts
+from .variational import Estimate
 
 _MOST_PARTS = 16
 _WORK_PER_CELL = 150_000  # multiply-adds
 _ENTRIES_PER_STRETCH = 24  # a piece's entries in one cell; with fewer, the cost per piece dominates
-_MOST_ROWS = 2000  # of a count table that Minka's fixed point looks at
 _MOST_TOKENS = 2**28  # for Gibbs sampling
 _WORK_PER_TOKEN = 16  # beside one multiply-add per topic
 _RUN = LANES  # entries that CVB0 weighs before any is written back, which hides the wait for their sums
@@ -60,29 +60,31 @@ class Update(NamedTuple):
 
 
 class CpuCvb0:
-    """Shares that start at zero, beside the given tables of counts, which sweeps update in place."""
+    """The shares of a stack of matrices of one shape."""
 
-    def __init__(self, counts: sparse.csr_array, piece_topics: np.ndarray, word_topics: np.ndarray) -> None:
-        work = counts.nnz * word_topics.shape[1]
-        self.counts, self.piece_topics, self.word_topics = counts, piece_topics, word_topics
-        self.shares = table(counts.nnz, word_topics.shape[1])
-        self.cuts = word_cuts(counts, grid_size(counts, work))
-        self.pool = KernelPool(work)
-        self.scratch = scratch_tables(len(self.cuts) - 1, _WEIGHTS + _RUN, word_topics.shape[1])
+    def __init__(self, matrices: Sequence[sparse.csr_array]) -> None:
+        self.matrices = matrices
 
-    def sweep(self, alpha: np.ndarray, eta: float, rule: Update) -> None:
-        k, cuts = len(alpha), self.cuts
-        numbers = np.array([eta, *rule], dtype=np.float32)
-        tables = self.shares, self.piece_topics, self.word_topics
-        self.scratch[:, _ALPHA, :k], self.scratch[:, _IS_TOPIC, :k] = alpha, 1
+    def begin(self, piece_topics: np.ndarray, word_topics: np.ndarray) -> None:
+        """The shares start at zero, beside these tables of counts, which sweeps update in place."""
+        self.piece_topics, self.word_topics, width = piece_topics, word_topics, word_topics.shape[2]
+        self.shares = [table(counts.nnz, width) for counts in self.matrices]
+        self.cuts = [word_cuts(counts, grid_size(counts, counts.nnz * width)) for counts in self.matrices]
+        self.pool = KernelPool(self.matrices[0].nnz * width)
+        self.scratch = scratch_tables(_MOST_PARTS, _WEIGHTS + _RUN, width)
 
-        def update(group: int, words: int, sizes: np.ndarray) -> None:
-            cell = group, len(cuts) - 1, cuts[words], cuts[words + 1]
-            _cvb0_sweep(
-                *cell, self.counts.indices, self.counts.data, numbers, self.scratch[group], *tables, sizes
-            )
+    def sweep(self, estimate: Estimate, rule: Update) -> None:
+        sizes, self.scratch[:, _IS_TOPIC, : estimate.k] = topic_sizes(self.piece_topics), 1
+        for fit, priors in enumerate(estimate.priors):
+            self.scratch[:, _ALPHA, : estimate.k] = priors[:-2]
+            update = partial(self._update, fit, np.array([priors[-2], *rule], dtype=np.float32))
+            sweep_grid(len(self.cuts[fit]) - 1, sizes[fit], update, self.pool)
 
-        sweep_grid(len(cuts) - 1, table(1, padded(k), topic_sizes(self.piece_topics)), update, self.pool)
+    def _update(self, fit: int, numbers: np.ndarray, group: int, words: int, sizes: np.ndarray) -> None:
+        counts, cuts = self.matrices[fit], self.cuts[fit]
+        cell = group, len(cuts) - 1, cuts[words], cuts[words + 1], counts.indices, counts.data
+        tables = self.scratch[group], self.shares[fit], self.piece_topics[fit], self.word_topics[fit]
+        _cvb0_sweep(*cell, numbers, *tables, sizes)
 
 
 class GibbsChain:
@@ -116,15 +118,19 @@ class GibbsChain:
             tables = *_gibbs_scratch(alpha), self.piece_topics, self.word_topics, sizes
             _gibbs_sweep(*tokens, len(alpha), np.float32(eta), seeds[group, words], *tables)
 
-        sweep_grid(parts, topic_sizes(self.piece_topics)[None].astype(np.float32), update, self.pool)
+        sweep_grid(parts, topic_sizes(self.piece_topics), update, self.pool)
 
     def log_likelihood(self, k: int, eta: float) -> float:
         """ln p(words | topics of the tokens)."""
         counts = self.word_topics[self.word_topics > 0].astype(np.float64)
-        smoothing, sizes = len(self.word_topics) * eta, topic_sizes(self.piece_topics)[:k]
+        smoothing, sizes = len(self.word_topics) * eta, self.piece_topics.sum(axis=0, dtype=float)[:k]
         return np.sum(gammaln(counts + eta) - gammaln(eta)) + np.sum(
             gammaln(smoothing) - gammaln(sizes + smoothing)
         )
+
+
+def topic_sizes(piece_topics: np.ndarray) -> np.ndarray:
+    return piece_topics.sum(axis=-2, dtype=np.float64, keepdims=True).astype(np.float32)
 
 
 def grid_size(counts: sparse.csr_array, work: float) -> int:
@@ -148,73 +154,24 @@ def sweep_grid(
         update(*cell, copy)
         return copy - sizes
 
+    if parts == 1:
+        update(0, 0, sizes)
+        return
     for diagonal in range(parts):
         sizes += sum(pool.map(update_copy, [(group, (group + diagonal) % parts) for group in range(parts)]))
 
 
-def fixed_point_step(estimate: Estimate, piece_topics: np.ndarray, are_expected: bool) -> None:
-    """Update the learned priors by one step of Minka's iteration, for the methods that have no bound."""
-    k = estimate.k
-    if k == 1 or not (estimate.learns_alpha or estimate.learns_eta):
-        return
-    if estimate.learns_alpha:
-        counts, alpha = _some_rows(piece_topics, k), estimate.alpha
-        growth = np.mean(psi(counts.sum(axis=1) + alpha.sum()) - psi(alpha.sum()))
-        estimate.alpha = _scaled(alpha, _digamma_growth(counts, alpha, are_expected).mean(axis=0), growth)
-    if estimate.learns_eta:
-        eta, smoothing = estimate.eta, estimate.eta * len(estimate.word_topics)
-        sizes = estimate.word_topics.sum(axis=0, dtype=np.float64)[:k].clip(min=0)
-        growth = np.mean(psi(sizes + smoothing) - psi(smoothing))
-        counts = _some_rows(estimate.word_topics, k)
-        estimate.eta = float(_scaled(eta, _digamma_growth(counts, eta, are_expected).mean(), growth))
-
-
-def _some_rows(counts: np.ndarray, k: int) -> np.ndarray:
-    rows = np.random.default_rng(0).choice(len(counts), min(len(counts), _MOST_ROWS), replace=False)
-    return counts[rows, :k].astype(np.float64).clip(min=0)
-
-
-def _digamma_growth(counts: np.ndarray, prior: np.ndarray | float, are_expected: bool) -> np.ndarray:
-    """psi(prior + n) - psi(prior). An expected count stands for an n that is zero with a Poisson's chance."""
-    present = -np.expm1(-counts) if are_expected else counts > 0
-    return present * (psi(prior + counts / np.maximum(present, 1e-30)) - psi(prior))
-
-
-def _scaled(prior: np.ndarray | float, numerator: np.ndarray, denominator: np.floating) -> np.ndarray:
-    return np.clip(prior * numerator / max(denominator, 1e-30), *PRIOR_LIMITS)
-
-
-def merge_topics(piece_topics: np.ndarray, word_topics: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sum both tables' columns into k, by Ward's rule on the topics' Hellinger distances. Overwrites them."""
-    many = word_topics.shape[1]
-    products = table(many, many)
-    _add_products(np.sqrt(np.maximum(word_topics, 0)), products)
-    sizes = products.diagonal().astype(np.float64) + 1e-30
-    costs = (1 - products / np.sqrt(np.outer(sizes, sizes))) / np.add.outer(1 / sizes, 1 / sizes)
-    np.fill_diagonal(costs, np.inf)
-    kept = list(range(many))
-    while len(kept) > k:
-        a, b = divmod(int(costs.argmin()), many)
-        # Lance and Williams's update
-        joined = (sizes[a] + sizes) * costs[a] + (sizes[b] + sizes) * costs[b] - sizes * costs[a, b]
-        costs[a] = costs[:, a] = joined / (sizes[a] + sizes[b] + sizes)
-        costs[b] = costs[:, b] = np.inf
-        sizes[a] += sizes[b]
-        kept.remove(b)
-        piece_topics[:, a] += piece_topics[:, b]
-        word_topics[:, a] += word_topics[:, b]
-    return piece_topics.take(kept, axis=1), word_topics.take(kept, axis=1)
-
-
-@lanes_kernel
-def _add_products(roots: np.ndarray, products: np.ndarray) -> None:
-    """roots.T @ roots. BLAS would round differently on each number of threads, and leave them spinning."""
-    for word in range(len(roots)):
-        for topic in range(len(products)):
-            root = roots[word, topic]
-            if root > 0:
-                for j in range(0, roots.shape[1], LANES):
-                    store(products, topic, j, load(products, topic, j) + root * load(roots, word, j))
+def word_cuts(counts: sparse.csr_array, parts: int, tokens: np.ndarray | None = None) -> np.ndarray:
+    """Where each piece's entries cross into each of `parts` equally busy ranges: (parts + 1) x pieces."""
+    cuts = np.tile(counts.indptr[:-1].astype(np.int64), (parts + 1, 1))
+    if parts > 1 and counts.nnz:
+        load = np.bincount(counts.indices, tokens, minlength=counts.shape[1])
+        ranges = ((load.cumsum() - load / 2) * (parts / load.sum())).astype(np.int32).clip(max=parts - 1)
+        ones = np.ones(counts.nnz, dtype=np.int32)
+        entries = sparse.csr_array((ones, ranges[counts.indices], counts.indptr), (counts.shape[0], parts))
+        cuts[1:] += entries.toarray().T.cumsum(axis=0)
+    cuts[-1] = counts.indptr[1:]
+    return cuts
 
 
 @lanes_kernel

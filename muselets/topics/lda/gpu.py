@@ -1,149 +1,192 @@
-"""LDA's E-step and CVB0 sweep as sparse products in torch: the forms for a GPU."""
+"""LDA's kernels on a GPU, as sparse products in torch. The numbered equations are those of `variational`.
+
+Launching an operation takes longer than running a small one, so a stack of fits is one block-diagonal matrix.
+Sums over entries are products too, as those add in a fixed order, which `index_add_` on a GPU does not.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import pad
 
+from muselets.matrices import block_diagonal
 from muselets.training.devices import torch_csr
 
 from .collapsed import Update
-from .variational import Expectations, Steps
+from .lanes import padded
+from .variational import Array, Estimate, Expectations, Steps, Sums
 
-BLOCKS = 32  # of pieces that CVB0 updates at once; with few, over-relaxed sweeps start to oscillate
-_BYTES_PER_ENTRY = 16  # that a batch holds on the device
+BLOCKS = 12  # of pieces that CVB0 updates at once; with few, over-relaxed sweeps start to oscillate
+_STEPS_FOR_ALL = 40  # after which `settle` goes on with only the pieces that still move
+_BYTES_TO_WORK = 160  # per entry of a batch: ten times what it keeps
 _SMALLEST_DIGAMMA = -23.0  # as on the CPU, so that products stay within float32
+_SMALLEST_FACTOR = 1e-12
 
 
-class Entries(NamedTuple):
-    """A batch on the device, in order of pieces and in order of words."""
+class Gpu:
+    """What `Cpu` offers, on this process's GPU."""
 
-    piece_starts: torch.Tensor
-    words: torch.Tensor
-    counts: torch.Tensor
-    word_starts: torch.Tensor
-    pieces_by_word: torch.Tensor
-    word_order: torch.Tensor
+    name, xp, special = "cuda", torch, torch.special
+    batch_entries = 2**25
+    stack_bytes = 2**29
+    cheap_sweep = 0  # however small, a sweep costs its launches
+
+    def put(self, array: np.ndarray) -> Array:
+        return torch.tensor(array, device="cuda")
+
+    def get(self, tensor: Tensor) -> np.ndarray:
+        return tensor.cpu().numpy()
+
+    def zeros(self, fits: int, rows: int, k: int) -> Tensor:
+        return torch.zeros((fits, rows, padded(k)), dtype=torch.float32, device="cuda")
+
+    def batch(self, counts: sparse.csr_array, fits: int) -> "GpuBatch":
+        return GpuBatch(counts, fits)
+
+    def cvb0(self, matrices: Sequence[sparse.csr_array]) -> "GpuCvb0":
+        return GpuCvb0(matrices)
+
+    def some_rows(self, tables: Tensor) -> Tensor:
+        return tables
+
+    def root_products(self, tables: Tensor) -> Array:
+        roots = tables.clamp(min=0).sqrt_()
+        return roots.mT @ roots
+
+    def exp_digamma(self, counts: Tensor, eta: Tensor, limits: Tensor) -> Tensor:
+        return _exp_digamma(counts + eta.float()[..., None]).mul_(limits[:, :1]).clamp_(min=limits[:, 1:])
+
+    def column_sums(self, counts: Tensor, prior: Tensor, weights: Tensor) -> Sums:
+        n, weights = (each[..., : prior.shape[1]] for each in (counts, weights))
+        posterior = n + prior[:, None]  # in float64, as the terms nearly cancel
+        bound = posterior.lgamma().sub_(prior.lgamma()[:, None]).sub_(n * weights.log())
+        return Sums(n.sum(1, dtype=torch.float64), posterior.digamma_().sum(1), bound.sum(1))
 
 
-def to_device(counts: sparse.csr_array, device: torch.device) -> Entries:
+def _exp_digamma(values: Tensor) -> Tensor:
+    return values.digamma_().clamp_(min=_SMALLEST_DIGAMMA).exp_()
+
+
+def _sent(counts: sparse.csr_array) -> tuple[Tensor, Tensor, Tensor]:
     starts, words = (
-        torch.tensor(a, dtype=torch.int32, device=device) for a in (counts.indptr, counts.indices)
+        torch.tensor(a, dtype=torch.int32, device="cuda") for a in (counts.indptr, counts.indices)
     )
-    sorted_words, order = words.sort(stable=True)
-    every_word = torch.arange(counts.shape[1] + 1, dtype=torch.int32, device=device)
-    word_starts = torch.searchsorted(sorted_words, every_word, out_int32=True)
-    pieces = torch.repeat_interleave(starts.diff(), output_size=counts.nnz)
-    values = torch.tensor(counts.data, device=device)
-    return Entries(starts, words, values, word_starts, pieces[order], order.int())
+    return starts, words, torch.tensor(counts.data, device="cuda")
 
 
-def torch_esteps(batches: Sequence[sparse.csr_array], device: torch.device) -> list["TorchEStep"]:
-    """As many batches as fill half the free memory stay on the device. The rest are sent each round."""
-    room = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else np.inf
-    sizes = _BYTES_PER_ENTRY * np.cumsum([batch.nnz for batch in batches])
-    return [
-        TorchEStep(batch, device, is_resident=size < room) for batch, size in zip(batches, sizes, strict=True)
-    ]
+def _grouped(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Where each of `size` keys starts in the order that sorts them, and that order."""
+    ordered, order = keys.sort(stable=True)
+    every_key = torch.arange(size + 1, dtype=keys.dtype, device=keys.device)
+    return torch.searchsorted(ordered, every_key, out_int32=True), order.int()
 
 
-class TorchEStep:
-    """The E-step over one batch of pieces. It waits for the device once, to hand back the results."""
+class GpuBatch:
+    """Its entries stay on the device while that leaves room to work. Otherwise they are sent each round."""
 
-    def __init__(self, counts: sparse.csr_array, device: torch.device, is_resident: bool) -> None:
-        self.counts, self.device = counts, device
-        self.entries = to_device(counts, device) if is_resident else None
+    def __init__(self, counts: sparse.csr_array, fits: int) -> None:
+        self.counts, self.fits, self.kept = counts, fits, dict[str, Any]()
+        self.lengths = self._piece_sums(self._matrix().values())
+        self._make_room()
 
-    def __call__(
-        self, piece_topics: np.ndarray, beta: np.ndarray, alpha: np.ndarray, steps: Steps
-    ) -> Expectations:
-        entries = self.entries or to_device(self.counts, self.device)
-        alphas = np.pad(alpha, (0, beta.shape[1] - len(alpha)), constant_values=1).astype(np.float32)
-        tables = (torch.as_tensor(array, device=self.device) for array in (piece_topics, beta, alphas))
-        topics, theta, suff_stats, log_norms = (t.cpu().numpy() for t in _expect(entries, steps, *tables))
-        piece_topics[:] = topics
-        return Expectations(theta, suff_stats, float(log_norms))
+    def settle(self, piece_topics: Tensor, beta: Tensor, alpha: Tensor, steps: Steps) -> None:
+        first = steps._replace(most=min(steps.most, _STEPS_FOR_ALL))
+        is_moving = self._iterate(piece_topics, beta, alpha, first)[2]
+        if steps != first and len(rows := np.flatnonzero(is_moving.cpu())):
+            places = torch.tensor(rows, device="cuda")
+            rest, more = piece_topics[:, places], steps._replace(most=steps.most - first.most)
+            GpuBatch(self.counts[rows], 1)._iterate(rest, beta, alpha, more)
+            piece_topics[:, places] = rest
 
+    def expect(self, piece_topics: Tensor, beta: Tensor, alpha: Tensor, steps: Steps) -> Expectations:
+        (theta, ratios, _), matrix = self._iterate(piece_topics, beta, alpha, steps), self._matrix()
+        if "by word" not in self.kept:
+            starts, order = _grouped(matrix.col_indices(), matrix.shape[1])
+            pieces = torch.repeat_interleave(matrix.crow_indices().diff(), output_size=len(order))
+            self.kept["by word"] = starts, pieces[order], order
+        starts, pieces, order = self.kept["by word"]
+        suff_stats = torch_csr(starts, pieces, ratios[order], matrix.shape[0]) @ theta.flatten(0, 1)
+        log_norms = self._piece_sums((matrix.values() / ratios).log_().mul_(matrix.values()))
+        self._make_room()
+        return Expectations(theta, suff_stats.reshape(beta.shape), log_norms.sum(1, keepdim=True))
 
-def _expect(
-    entries: Entries, steps: Steps, topics: torch.Tensor, beta: torch.Tensor, alpha: torch.Tensor
-) -> tuple[torch.Tensor, ...]:
-    """Equations (1) and (2) of `variational`, with t as `theta` and b as `beta`."""
+    def _iterate(self, topics: Tensor, beta: Tensor, alpha: Tensor, steps: Steps) -> tuple[Tensor, ...]:
+        """Equation (1), in place. Returns the last t and x / z, and which pieces still move."""
+        matrix, beta, current = self._matrix(), beta.flatten(0, 1), topics
+        alpha = pad(alpha.float(), (0, beta.shape[1] - alpha.shape[1]), value=1)[:, None]
+        least = (2 * steps.tolerance * self.lengths).float()[..., None]  # what one topic gains, another loses
+        theta, is_moving = topics, torch.ones_like(least, dtype=torch.bool)
+        # Asking whether all have settled would stall the device, so a settled piece just keeps its t.
+        for _ in range(steps.most):
+            theta = _exp_digamma(current + alpha).where(is_moving, theta)
+            ratios = torch.sparse.sampled_addmm(matrix, theta.flatten(0, 1), beta.T, beta=0)
+            torch.div(matrix.values(), ratios.values(), out=ratios.values())
+            current, before = theta * (ratios @ beta).reshape(theta.shape), current
+            is_moving &= torch.linalg.vector_norm(current - before, 1, dim=2, keepdim=True) > least
+        topics.copy_(current)
+        return theta, ratios.values(), is_moving
 
-    def by_piece(values: torch.Tensor) -> torch.Tensor:
-        return torch_csr(entries.piece_starts, entries.words, values, len(beta))
+    def _matrix(self) -> Tensor:
+        if "matrix" not in self.kept:
+            self.kept["matrix"] = torch_csr(*_sent(self.counts), self.counts.shape[1])
+        return self.kept["matrix"]
 
-    pattern = by_piece(entries.counts)
-    theta = torch.ones_like(topics)
-    is_moving = torch.ones_like(topics[:, :1], dtype=torch.bool)
-    # Asking whether all have settled would stall the device, so a settled piece just keeps its t.
-    for _ in range(steps.most):
-        fresh = torch.digamma(topics + alpha).clamp(min=_SMALLEST_DIGAMMA).exp()
-        theta = torch.where(is_moving, fresh, theta)
-        norms = torch.sparse.sampled_addmm(pattern, theta, beta.T, beta=0).values()
-        ratios = entries.counts / norms
-        updated = theta * (by_piece(ratios) @ beta)
-        moved = (updated - topics).clamp(min=0).sum(dim=1, keepdim=True)
-        is_moving &= moved > steps.tolerance * updated.sum(dim=1, keepdim=True)
-        topics = updated
-    by_word = torch_csr(entries.word_starts, entries.pieces_by_word, ratios[entries.word_order], len(topics))
-    log_norms = (entries.counts * norms.log()).sum(dtype=torch.float64)
-    return topics, theta, by_word @ theta, log_norms
+    def _piece_sums(self, values: Tensor) -> Tensor:
+        pattern = self._matrix()
+        matrix = torch_csr(pattern.crow_indices(), pattern.col_indices(), values, pattern.shape[1])
+        return (matrix @ values.new_ones(pattern.shape[1], 1)).double().reshape(self.fits, -1)
 
-
-class TorchCvb0:
-    """The shares stay on the device. The small tables of counts return to the host after a sweep."""
-
-    def __init__(
-        self,
-        counts: sparse.csr_array,
-        piece_topics: np.ndarray,
-        word_topics: np.ndarray,
-        device: torch.device,
-    ) -> None:
-        self.piece_topics, self.word_topics, self.device = piece_topics, word_topics, device
-        self.shares = torch.zeros((counts.nnz, word_topics.shape[1]), dtype=torch.float32, device=device)
-        blocks = [(slice(first, None, BLOCKS), counts[first::BLOCKS]) for first in range(BLOCKS)]
-        shares = self.shares.split([block.nnz for _, block in blocks])
-        self.blocks = [
-            (rows, to_device(block, device), block_shares)
-            for (rows, block), block_shares in zip(blocks, shares, strict=True)
-            if block.nnz
-        ]
-
-    def sweep(self, alpha: np.ndarray, eta: float, rule: Update) -> None:
-        alphas = np.pad(alpha, (0, self.word_topics.shape[1] - len(alpha))).astype(np.float32)
-        arrays = self.piece_topics, self.word_topics, alphas
-        piece_topics, word_topics, priors = (torch.as_tensor(array, device=self.device) for array in arrays)
-        for rows, entries, shares in self.blocks:
-            _update_block(entries, shares, piece_topics[rows], word_topics, priors, eta, rule)
-        self.piece_topics[:] = piece_topics.cpu().numpy()
-        self.word_topics[:] = word_topics.cpu().numpy()
+    def _make_room(self) -> None:
+        reusable = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        if torch.cuda.mem_get_info()[0] + reusable < _BYTES_TO_WORK * self.counts.nnz:
+            self.kept.clear()
 
 
-def _update_block(
-    entries: Entries,
-    shares: torch.Tensor,
-    piece_topics: torch.Tensor,
-    word_topics: torch.Tensor,
-    alpha: torch.Tensor,
-    eta: float,
-    rule: Update,
-) -> None:
-    size, counts = len(shares), entries.counts[:, None]
-    own = shares * (rule.own_tokens / counts).clamp(max=1)
-    in_piece = piece_topics.repeat_interleave(entries.piece_starts.diff(), dim=0, output_size=size)
-    weights = ((word_topics[entries.words] - own).clamp(min=0) + eta) * (
-        (in_piece - own).clamp(min=0) + alpha
-    )
-    weights *= (alpha > 0) / (word_topics.sum(dim=0).clamp(min=0) + eta * len(word_topics))
-    weights *= rule.relaxation * counts / weights.sum(dim=1, keepdim=True)
-    change = (weights - rule.relaxation * shares).maximum(-shares)
-    shares += change
-    # Products with matrices of ones add in a fixed order, which index_add_ on a GPU does not.
-    ones = torch.ones_like(entries.counts)
-    every_entry = torch.arange(size, dtype=torch.int32, device=shares.device)
-    piece_topics += torch_csr(entries.piece_starts, every_entry, ones, size) @ change
-    word_topics += torch_csr(entries.word_starts, entries.word_order, ones, size) @ change
+class GpuCvb0:
+    """The entries lie in order of blocks. Each block's pieces are updated together, from the same counts."""
+
+    def __init__(self, matrices: Sequence[sparse.csr_array]) -> None:
+        counts = block_diagonal(matrices)
+        (rows, words), pieces = counts.shape, counts.shape[0] // len(matrices)
+        starts, columns, values = _sent(counts)
+        piece = torch.repeat_interleave(starts.diff(), output_size=counts.nnz)
+        order = _grouped(piece % pieces % BLOCKS, BLOCKS)[1]
+        self.pieces, self.words, self.counts = piece[order], columns[order], values[order, None]
+        self.fits = self.pieces // pieces
+
+        def adder(keys: Tensor, size: int) -> Tensor:
+            return torch_csr(*_grouped(keys, size), values.new_ones(len(keys)), len(keys))
+
+        ends = np.bincount(np.arange(rows) % pieces % BLOCKS, np.diff(counts.indptr)).cumsum().astype(int)
+        blocks = (slice(*each) for each in pairwise(np.unique([0, *ends])))
+        self.blocks = [(block, adder(self.words[block], words)) for block in blocks]
+        self.add_by_piece = adder(self.pieces, rows)
+
+    def begin(self, piece_topics: Tensor, word_topics: Tensor) -> None:
+        self.piece_topics, self.word_topics = piece_topics, word_topics
+        self.shares = [word_topics.new_zeros(len(self.words), word_topics.shape[2])]
+
+    def sweep(self, estimate: Estimate, rule: Update) -> None:
+        [shares], word_topics, padding = self.shares, self.word_topics, (0, padded(estimate.k) - estimate.k)
+        eta, alpha = estimate.eta.float()[..., None], pad(estimate.alpha.float(), padding)[:, None]
+        # An infinite size keeps the padding empty.
+        smoothing = pad((estimate.words * estimate.eta).float().expand(-1, estimate.k), padding, value=np.inf)
+        own = shares if rule.own_tokens == np.inf else shares * (rule.own_tokens / self.counts).clamp_(max=1)
+        # This holds each entry's factor from its piece, until its block puts the change in its place.
+        work = (self.piece_topics + alpha).flatten(0, 1)[self.pieces].sub_(own).clamp_(min=_SMALLEST_FACTOR)
+        relaxed = rule.relaxation * self.counts
+        for block, add_by_word in self.blocks:
+            weights = (word_topics + eta).flatten(0, 1)[self.words[block]].sub_(own[block])
+            sizes = word_topics.sum(1).clamp_(min=0).add_(smoothing)
+            weights.clamp_(min=_SMALLEST_FACTOR).mul_(work[block]).div_(sizes[self.fits[block]])
+            weights *= relaxed[block] / weights.sum(1, keepdim=True)
+            weights.add_(shares[block], alpha=1 - rule.relaxation).clamp_(min=0)
+            change = torch.sub(weights, shares[block], out=work[block])
+            word_topics += (add_by_word @ change).reshape(word_topics.shape)
+        shares += work
+        self.piece_topics += (self.add_by_piece @ work).reshape(self.piece_topics.shape)

@@ -14,6 +14,8 @@ from torch import Generator, Tensor, nn
 from torch.autograd import Function
 from torch.nn.functional import embedding_bag, pad, softplus
 
+from muselets.matrices import block_diagonal
+
 from . import NO_LABEL, LabelScores, encoder_input
 
 _MOMENTUM = 0.1  # of batch norm's running statistics
@@ -61,10 +63,7 @@ class Batch(NamedTuple):
         cls, blocks: Sequence[sparse.csr_array], shape: tuple[int, int], labels: Sequence[np.ndarray] = ()
     ) -> "Batch":
         """Each block is padded to `shape`."""
-        blocks = [block.astype(np.float32) for block in blocks]
-        for block in blocks:
-            block.resize(shape)
-        counts = sparse.block_diag(blocks, format="csr")
+        counts = block_diagonal(blocks, shape)
         words, inputs = counts.indices.astype(np.int32), encoder_input(counts)
         pieces = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
         order = np.argsort(words, kind="stable")
