@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from muselets import report
+from muselets.checks import check_whole
 from muselets.commands.run import Run
 from muselets.commands.terminal import Terminal
 from muselets.corpus import Corpus
@@ -41,12 +42,17 @@ def execute(run: Run) -> None:
     if (classifier := settings["classifier"]["name"]) is not None:
         model.classifier_name(classifier)
 
-    options = {name: settings[name] for name in ("passages", "window", "bars")} | {"classifier": classifier}
-    result = attribute(model, run.read_corpus(), on_progress=run.terminal.progress, **options)
+    check_whole("passages", passages := settings["passages"], 0)
+    options = {name: settings[name] for name in ("window", "bars")} | {"classifier": classifier}
+    result = attribute(model, run.read_corpus(), passages=0, on_progress=run.terminal.progress, **options)
+    # Other processes engrave the passages while this one finds more.
+    explained = result.explain(passages, run.terminal.progress)
+    drafts = report.draft_passages(result, explained) if settings["report"] else {}
+    list(explained)
     with run.publishing(result, result.corpus) as metrics:
         metrics["checkpoint"] = str(Path(settings["checkpoint"]).expanduser().absolute())
         _show(run.terminal, result)
-        run.conclude(result.findings(), lambda findings: report.predict_report(result, findings))
+        run.conclude(result.findings(), lambda findings: report.predict_report(result, findings, drafts))
 
 
 def _estimate(run: Run, model: MusicRegressor) -> None:

@@ -4,18 +4,19 @@ A classifier shares its scores among its features; here they pass on to each occ
 shared is the margin, the winner's score minus the runner-up's, since a score alone means nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, tee
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from muselets.classifiers.base import sampled_shares
-from muselets.cores import map_on_cores
+from muselets.cores import available_cores, result_of
 from muselets.matrices import Matrix
-from muselets.pipeline.encoder import Encoded, acceptable_to, threads_among
+from muselets.pipeline.encoder import Encoded, Encoder, acceptable_to, threads_among
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.score import Piece
 from muselets.score.batch import Batch, batches
@@ -62,33 +63,43 @@ def explain(model: MusicModel, piece: Piece, classifier: str | None = None, pass
     return explain_encoded(model, model.encode([piece]), classifier, passages)
 
 
-def explain_encoded(
-    model: MusicModel, encoded: Encoded, classifier: str | None, passages: int, against_all: bool = False
-) -> Evidence:
-    """`explain` for one encoded piece. With `against_all`, the margin is over the other labels' mean."""
-    return next(explain_each(model, encoded, classifier, passages, against_all))
+def explain_encoded(model: MusicModel, encoded: Encoded, classifier: str | None, passages: int) -> Evidence:
+    """`explain` for one encoded piece."""
+    [evidence] = explain_each(model, encoded, [0], classifier, passages)
+    return evidence
 
 
 def explain_each(
-    model: MusicModel, encoded: Encoded, classifier: str | None, passages: int, against_all: bool = False
+    model: MusicModel,
+    encoded: Encoded,
+    rows: Sequence[int],
+    classifier: str | None,
+    passages: int,
+    against_all: bool = False,
 ) -> Iterator[Evidence]:
-    """`explain_encoded` for each piece in turn, on all cores."""
+    """`explain` for these rows in turn. With `against_all`, the margin is over the other labels' mean."""
     chosen = model.classifiers_[model.classifier_name(classifier)]
     scores = class_scores(chosen, encoded.input_of(chosen))
+    pieces = (encoded.prepared.pieces[row] for row in rows)
+    for row, known in zip(rows, _known_words(model.encoder_, pieces), strict=True):
+        yield _explain(model, chosen, encoded[np.array([row])], known, scores[row], passages, against_all)
 
-    def explain_batch(start: int, batch: Batch) -> list[Evidence]:
-        found, columns, piece = model.encoder_.known_words(batch)
-        ends, explained = piece.searchsorted(np.arange(len(batch) + 1)), []
-        for row, own in enumerate(map(slice, ends, ends[1:]), start):
-            single = encoded[np.array([row])]
-            known = found[own], columns[own]
-            explained.append(_explain(model, chosen, single, known, scores[row], passages, against_all))
-        return explained
 
-    threads = threads_among(chosen, model.encoder_.words, model.encoder_.topics)
-    jobs, sizes = tee(batches(encoded.prepared.pieces))
-    starts = accumulate(map(len, sizes), initial=0)
-    return chain.from_iterable(map_on_cores(explain_batch, starts, jobs, max_threads=threads))
+def _known_words(encoder: Encoder, pieces: Iterable[Piece]) -> Iterator[tuple[Occurrences, np.ndarray]]:
+    """Another thread keeps a batch ahead. The rest of the evidence holds the GIL, so it gains nothing."""
+
+    def of_each(batch: Batch) -> list[tuple[Occurrences, np.ndarray]]:
+        found, columns, piece = encoder.known_words(batch)
+        ends = piece.searchsorted(np.arange(len(batch) + 1))
+        return [(found[own], columns[own]) for own in map(slice, ends, ends[1:])]
+
+    if 1 in (threads_among(encoder.words), available_cores()):
+        yield from chain.from_iterable(map(of_each, batches(pieces)))
+        return
+    with ThreadPoolExecutor(1) as thread:
+        started = (thread.submit(of_each, batch) for batch in batches(pieces))
+        for due, _ in pairwise(chain(started, [Future()])):
+            yield from result_of(due)
 
 
 def _explain(

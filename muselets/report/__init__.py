@@ -8,7 +8,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "analyze": ["analyze_report"],
         "dating": ["estimation_report", "regression_report"],
-        "predict": ["predict_report"],
+        "predict": ["draft_passages", "predict_report"],
         "search": ["matches_report", "similar_report"],
         "select_k": ["select_k_report"],
         "train": ["train_report"],

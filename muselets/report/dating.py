@@ -64,7 +64,7 @@ def estimation_report(result: Estimation, findings: Sequence[Finding]) -> Report
         len(result.evidence), MAX_EXPLAINED, "The first {} pieces are explained", "evidence.csv has all"
     )
     page.limit(len(corpus), _MAX_LISTED, "The first {} pieces are listed", "predictions.csv has all")
-    for row, engraved in telling_sides(page, corpus, dict(enumerate(result.evidence[:MAX_EXPLAINED]))):
+    for row, engraved in telling_sides(page, corpus, dict(enumerate(result.evidence[:MAX_EXPLAINED])), {}):
         piece, evidence = corpus.pieces[row], result.evidence[row]
         datings.append(Dating(row, piece_title(corpus, row), piece_file(corpus, row), engraved))
         if len(evidence.bars):

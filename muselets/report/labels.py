@@ -85,7 +85,8 @@ def label_passages(page: Page, study: Study) -> dict[str, list[Example]]:
         first_of_group = np.sort(np.unique(corpus.groups[surest], return_index=True)[1])
         examples[label] = []
         chosen |= dict.fromkeys(surest[first_of_group[:_PASSAGES]].tolist(), label)
-    explained = explain_each(study.model, study.encoded[np.array([*chosen])], None, 1, True) if chosen else ()
+    own = study.encoded[np.array([*chosen], int)]
+    explained = explain_each(study.model, own, range(len(own)), None, 1, against_all=True) if chosen else ()
     for (row, label), evidence in zip(chosen.items(), explained, strict=True):
         if evidence.winner == label and evidence.for_winner:
             shown = telling(page, corpus.pieces[row], evidence.for_winner[0])

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from muselets.corpus import Corpus
 from muselets.report.figures.drawing import Drawing
-from muselets.report.notation.engraver import Draft, Engraver, Engraving, Stretch
+from muselets.report.notation.engraver import Drafted, Engraver, Engraving, Stretch
 from muselets.report.notation.excerpts import MAX_EVENTS, word_sheet
 from muselets.report.notation.sheet import Sheet
 from muselets.score.phrase import Phrase
@@ -61,7 +61,7 @@ class Page:
             self.left_out.append(f"The notation of a word stops after {MAX_EVENTS} notes.")
         return Word(name, note, self._counted(self._words[phrase]), phrase.is_set)
 
-    def bars(self, stretch: Stretch, drafted: tuple[str, Draft | None] | None = None) -> Bars:
+    def bars(self, stretch: Stretch, drafted: Drafted | None = None) -> Bars:
         """`drafted` is what `draft_bars` gives for the stretch, if that is at hand."""
         place, draft = drafted or self.engraver.draft_bars(stretch)
         return Bars(place, self._counted(self.engraver.adopt(draft) if self.notation_left > 0 else None))
@@ -116,7 +116,7 @@ class Page:
         if music is None or self._bytes >= NOTATION_BYTES:
             self._not_engraved += 1
             return None
-        self._bytes += len(music.svg) + len(music.sounds)
+        self._bytes += music.size
         return music
 
 

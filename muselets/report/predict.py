@@ -1,20 +1,23 @@
 """The report of `muselets predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from muselets.cores import available_cores
 from muselets.corpus import Corpus
+from muselets.corpus.workers import ReaderPool
 from muselets.pipeline.evidence import Evidence, Passage
 from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.bars import evidence_bars, window_bands
 from muselets.report.figures.drawing import Drawing
 from muselets.report.method import describe_model
-from muselets.report.notation.engraver import Stretch
+from muselets.report.notation.engraver import Drafted, Stretch, draft_batch
 from muselets.report.notation.excerpts import place_of
-from muselets.report.page import Bars, Page, Report, clipped, piece_file, piece_title
+from muselets.report.page import NOTATION_BYTES, Bars, Page, Report, clipped, piece_file, piece_title
 from muselets.report.pieces import MAX_PIECES, Answer, piece_data
 from muselets.report.pitches import histogram, piece_keys, pitch_class_shares
 from muselets.score import Piece
@@ -29,6 +32,9 @@ _MAX_PASSAGES = 6
 _HISTOGRAMS = 2
 _LABELS_RANKED = 5
 _BARS_NAMED = 3
+_PIECES_PER_WORKER = 8  # fewer are engraved in less time than it takes to start one
+
+Drafts = dict[Passage, Drafted]
 
 
 class Telling(NamedTuple):
@@ -49,11 +55,12 @@ class Verdict(NamedTuple):
     sides: dict[str, list[Telling]]  # the passages for the winner, and for the runner-up
 
 
-def predict_report(result: Attribution, findings: Sequence[Finding]) -> Report:
+def predict_report(result: Attribution, findings: Sequence[Finding], drafts: Drafts | None = None) -> Report:
+    """`drafts` are from `draft_passages`, and only save time."""
     corpus, encoded, predictions, model = result.corpus, result.encoded, result.predictions, result.model
     page, order, verdicts, answers = Page(), result.by_need_of_attention(), [], {}
     if predictions is not None:
-        verdicts = list(_verdicts(page, result, predictions, order))
+        verdicts = list(_verdicts(page, result, predictions, order, drafts or {}))
         explained = {verdict.row for verdict in verdicts}
         answers = {
             row: Answer(
@@ -85,11 +92,11 @@ def predict_report(result: Attribution, findings: Sequence[Finding]) -> Report:
 
 
 def _verdicts(
-    page: Page, result: Attribution, predictions: Predictions, order: list[int]
+    page: Page, result: Attribution, predictions: Predictions, order: list[int], drafts: Drafts
 ) -> Iterator[Verdict]:
     size, drawn, shown = 0, 0, order[:MAX_CARDS]
     explained = {row: _evidence(result, predictions, row) for row in shown}
-    for row, sides in telling_sides(page, result.corpus, explained):
+    for row, sides in telling_sides(page, result.corpus, explained, drafts):
         if size < _FIGURE_BYTES:
             figures = dict(_figures(result, predictions, row))
             size, drawn = size + sum(len(each.svg()) for each in figures.values()), drawn + 1
@@ -160,36 +167,59 @@ def _in_brief(result: Attribution, predictions: Predictions, row: int) -> str:
     return " ".join(sentences)
 
 
+def draft_passages(result: Attribution, explained: Iterable[tuple[int, Evidence]]) -> Drafts:
+    """Engrave in other processes, as verovio holds the GIL. `explained` comes by need of attention."""
+    workers, drafts, size = (
+        min(available_cores(), min(len(result.corpus), MAX_CARDS) // _PIECES_PER_WORKER),
+        {},
+        0,
+    )
+    if workers < 2 or result.predictions is None:
+        return {}
+    wanted: list[list[Passage]] = []
+
+    def keep(done: Iterable[tuple[Any, list[Drafted] | None]]) -> int:
+        """What a worker failed at is left to the page, where the error shows."""
+        new = {
+            each: own for (at, _), found in done for each, own in zip(wanted[at], found or (), strict=False)
+        }
+        drafts.update(new)
+        return sum(own.engraving.size for _, own in new.values() if own)
+
+    with closing(ReaderPool(draft_batch, workers)) as pool:
+        for rank, (row, evidence) in enumerate(islice(explained, MAX_CARDS)):
+            piece, most = result.corpus.pieces[row], _engraved(rank, 1 - size / NOTATION_BYTES)
+            sides = () if result.predictions.is_refused[row] else _sides(evidence).values()
+            wanted.append([each for side in sides for each in side[:most]])
+            if wanted[rank]:
+                size += keep(pool.submit([(rank, [_stretch(piece, each) for each in wanted[rank]])]))
+        keep(pool.remaining())
+    return drafts
+
+
 def telling_sides(
-    page: Page, corpus: Corpus, explained: dict[int, Evidence | None]
+    page: Page, corpus: Corpus, explained: dict[int, Evidence | None], drafts: Drafts
 ) -> Iterator[tuple[int, dict[str, list[Telling]]]]:
-    """Each row with its passages by label, in ever less detail, so that as many as possible have some."""
-    wanted = [
-        [
-            each
-            for side in _sides(evidence).values()
-            for each in side[: _MAX_PASSAGES if rank < MAX_EXPLAINED else 1]
-        ]
-        for rank, evidence in enumerate(explained.values())
-    ]
-    pieces = (corpus.pieces[row] for row in explained)
-    batches = ([_stretch(piece, each) for each in own] for piece, own in zip(pieces, wanted, strict=True))
-    with closing(page.engraver.draft_each(batches, sum(map(len, wanted)))) as drafts:
-        for (row, evidence), own in zip(explained.items(), wanted, strict=True):
-            piece, left, sides = corpus.pieces[row], page.notation_left, {}
-            drafted = dict(zip(own, next(drafts), strict=True)) if left > 0 else {}
-            for label, side in _sides(evidence).items():
-                page.limit(
-                    len(side), _MAX_PASSAGES, "The strongest {} passages are shown", "see evidence.csv"
-                )
-                sides[label] = [
-                    telling(page, piece, each, each in drafted and (left > 0.5 or not at), drafted.get(each))
-                    for at, each in enumerate(side[:_MAX_PASSAGES])
-                ]
-            yield row, sides
+    """Each row with its passages by label."""
+    for rank, (row, evidence) in enumerate(explained.items()):
+        piece, engraved, sides = corpus.pieces[row], _engraved(rank, page.notation_left), {}
+        for label, side in _sides(evidence).items():
+            page.limit(len(side), _MAX_PASSAGES, "The strongest {} passages are shown", "see evidence.csv")
+            sides[label] = [
+                telling(page, piece, each, at < engraved, drafts.get(each))
+                for at, each in enumerate(side[:_MAX_PASSAGES])
+            ]
+        yield row, sides
 
 
-def telling(page: Page, piece: Piece, passage: Passage, engrave: bool = True, drafted: Any = None) -> Telling:
+def _engraved(rank: int, budget_left: float) -> int:
+    """How many passages for each side: ever fewer, so that as many pieces as possible have some."""
+    return _MAX_PASSAGES if rank < MAX_EXPLAINED and budget_left > 0.5 else int(budget_left > 0)
+
+
+def telling(
+    page: Page, piece: Piece, passage: Passage, engrave: bool = True, drafted: Drafted | None = None
+) -> Telling:
     part = ""
     if passage.part >= 0 and len(piece.parts) > 1:
         part = piece.parts[passage.part]

@@ -103,6 +103,20 @@ class Attribution(Result):
             findings.append(Finding(f"{text} Any piece that it was trained on flatters that figure."))
         return findings + notes
 
+    def explain(
+        self, passages: int, on_progress: Callable[[str, int, int], None]
+    ) -> Iterator[tuple[int, Evidence]]:
+        """Find each row's evidence, by need of attention. Once all are drawn, they are in `evidence`."""
+        if self.classifier and passages:
+            rows, found = self.by_need_of_attention(), {}
+            for row, evidence in zip(
+                rows, explain_each(self.model, self.encoded, rows, self.classifier, passages), strict=True
+            ):
+                found[row] = evidence
+                on_progress("Finding telling bars", len(found), len(rows))
+                yield row, evidence
+            self.evidence[:] = map(found.__getitem__, range(len(rows)))
+
     def foreign_stretch(self, row: int) -> tuple[str, str, str, float | None] | None:
         """The bars of a piece that speak most for another label, that label, and `Sections.own_share`."""
         sections, numbers = self.sections[row], self.corpus.pieces[row].bars.number
@@ -285,21 +299,19 @@ def attribute(
         if model.classifiers_ or classifier or model.topics is None
         else None
     )
-    encoded, evidence = model.encode(corpus), []
-    temperatures = None
+    encoded, temperatures = model.encode(corpus), None
     if name and bars is not None:
         temperatures = np.array([[stretch_temperature(model, name, count)] for count in corpus.bar_counts])
     predictions = model.predictions(encoded, name, temperatures) if name else None
-    for found in explain_each(model, encoded, name, passages) if name and passages else ():
-        evidence.append(found)
-        on_progress("Finding telling bars", len(evidence), len(corpus))
     sections = []
     if name and predictions and window:
         for row, piece in enumerate(corpus.pieces):
             sections.append(judge_sections(model, piece, window, predictions.ranking[row, 0], name))
             on_progress("Judging windows", row + 1, len(corpus))
     asked = "" if bars is None else "-".join(map(str, bars)) if isinstance(bars, list | tuple) else str(bars)
-    return Attribution(model, name, corpus, encoded, predictions, evidence, window, sections, asked)
+    result = Attribution(model, name, corpus, encoded, predictions, [], window, sections, asked)
+    list(result.explain(passages, on_progress))
+    return result
 
 
 def _within_window_limit(corpus: Corpus, size: int) -> Corpus:

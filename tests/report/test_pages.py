@@ -9,14 +9,13 @@ import pytest
 import muselets
 from muselets.classifiers.linear import Ridge
 from muselets.corpus.versions import VersionPair
-from muselets.corpus.workers import ReaderPool
 from muselets.evaluation.folds import CrossValidation
 from muselets.evaluation.profile_grid import ProfileGrid
 from muselets.report import page as page_module
 from muselets.report import pieces as pieces_module
 from muselets.report import predict as predict_module
 from muselets.report.analyze import analyze_report
-from muselets.report.notation import engraver
+from muselets.report.notation.engraver import Engraver
 from muselets.report.predict import predict_report
 from muselets.report.search import matches_report, similar_report
 from muselets.report.select_k import select_k_report
@@ -206,14 +205,15 @@ def test_predict_engraves_each_telling_bar(study):
 
 
 def test_engraving_in_processes_gives_the_same_page(study, monkeypatch):
-    result, workers = muselets.attribute(study.model, study.corpus.take(range(0, 24, 2))), []
+    corpus = study.corpus.take(range(0, 32, 2))
     monkeypatch.setattr(page_module, "NOTATION_BYTES", 60_000)
-    alone = predict_report(result, []).html
-    monkeypatch.setattr(engraver, "_EXCERPTS_PER_WORKER", 1)
-    monkeypatch.setattr(engraver, "available_cores", lambda: 2)
-    monkeypatch.setattr(engraver, "ReaderPool", lambda *given: workers.append(given[1]) or ReaderPool(*given))
-    assert predict_report(result, []).html == alone and workers == [2]
+    alone = predict_report(muselets.attribute(study.model, corpus), []).html
     assert 0 < alone.count('class="music"') < alone.count('class="bars"')
+    result = muselets.attribute(study.model, corpus, passages=0)
+    monkeypatch.setattr(predict_module, "available_cores", lambda: 2)
+    drafts = predict_module.draft_passages(result, result.explain(3, lambda *_: None))
+    monkeypatch.delattr(Engraver, "draft_bars")
+    assert predict_report(result, [], drafts).html == alone
 
 
 def test_predict_opens_with_misfiled_pieces_and_ignores_folders_that_are_no_labels(study):

@@ -3,10 +3,7 @@
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Generator, Iterable
-from contextlib import closing
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +12,6 @@ import verovio
 from lxml import etree
 from markupsafe import Markup, escape
 
-from muselets.cores import available_cores
-from muselets.corpus.workers import ReaderPool
 from muselets.report.notation.excerpts import excerpt
 from muselets.report.notation.mei import to_mei
 from muselets.report.notation.sheet import Sheet
@@ -53,7 +48,6 @@ _LINE = re.compile(r"M(-?\d+) (-?\d+) L(-?\d+) (-?\d+)")
 _HIDDEN: Any = etree.XPath(".//*[contains(@class, 'placeholder') or @visibility='hidden']")
 _TELLING: Any = etree.XPath(".//*[contains(@class, 'telling')]//*")
 _FIRST_STAVES: Any = etree.XPath("(.//*[@class='measure'])[1]/*[@class='staff']")
-_EXCERPTS_PER_WORKER = 60  # fewer take less time than starting one
 
 
 class Engraving(NamedTuple):
@@ -62,12 +56,19 @@ class Engraving(NamedTuple):
     sounds: str  # "start,length,pitch" for each note, in quarter notes and MIDI numbers
     telling_sounds: str  # the same for the coloured notes alone
 
+    @property
+    def size(self) -> int:
+        return len(self.svg) + len(self.sounds)
+
 
 class Draft(NamedTuple):
-    """An engraving that belongs to no page yet, so its SVG calls each glyph by its code and scale."""
+    """An engraving that belongs to no page yet, so its SVG numbers the glyphs in its own way."""
 
     engraving: Engraving
-    outlines: dict[str, str]
+    outlines: dict[str, str]  # by code and scale, in the order of those numbers
+
+
+Drafted = tuple[str, Draft | None]  # which bars are shown, and their draft
 
 
 class Stretch(NamedTuple):
@@ -106,33 +107,16 @@ class Engraver:
         if draft is None:
             return None
         svg = str(draft.engraving.svg)
-        for glyph, outline in draft.outlines.items():
+        for number, (glyph, outline) in enumerate(draft.outlines.items()):
             name, _ = self._glyphs.setdefault(glyph, (f"g{len(self._glyphs)}", outline))
-            svg = svg.replace(f'"#{glyph}"', f'"#{name}"')
+            svg = svg.replace(f'"#{number}"', f'"#{name}"')
         return draft.engraving._replace(svg=Markup(svg))
 
-    def draft_bars(self, stretch: Stretch) -> tuple[str, Draft | None]:
-        """Which bars are shown, and their draft."""
+    def draft_bars(self, stretch: Stretch) -> Drafted:
         sheet, place, shown = excerpt(*stretch)
         if stretch.telling is not None and (missing := len({*stretch.telling.tolist()} - {*shown.tolist()})):
             place += f" (without {counted(missing, 'telling note')}, for lack of room)"
         return place, self.draft(sheet)
-
-    def draft_each(
-        self, batches: Iterable[list[Stretch]], total: int
-    ) -> Generator[list[tuple[str, Draft | None]], None, None]:
-        """`draft_bars` for each batch in turn; in processes if `total` is large, as verovio holds the GIL."""
-        if (workers := min(available_cores(), total // _EXCERPTS_PER_WORKER)) < 2:
-            yield from (list(map(self.draft_bars, batch)) for batch in batches)
-            return
-        with closing(ReaderPool(_draft_batch, workers)) as pool:
-            submitted = chain.from_iterable(pool.submit([job]) for job in enumerate(batches))
-            done, due = {}, 0
-            for (number, batch), drafts in chain(submitted, pool.remaining()):
-                done[number] = drafts or list(map(self.draft_bars, batch))  # a worker's error shows here
-                while due in done:
-                    yield done.pop(due)
-                    due += 1
 
     def draft(self, sheet: Sheet) -> Draft | None:
         """None if verovio did not draw every note."""
@@ -155,7 +139,8 @@ def _own_engraver() -> Engraver:
     return Engraver()
 
 
-def _draft_batch(job: tuple[int, list[Stretch]]) -> list[tuple[str, Draft | None]]:
+def draft_batch(job: tuple[int, list[Stretch]]) -> list[Drafted]:
+    """A numbered job of a worker process."""
     return list(map(_own_engraver().draft_bars, job[1]))
 
 
@@ -193,7 +178,7 @@ def _merged(shapes: list[Any], outlines: dict[str, str], used: dict[str, str]) -
         if tag == "use" and (place := _PLACEMENT.match(shape.get("transform"))):
             source = shape.get("href")[1:]
             used[glyph := f"{source.partition('-')[0]} {place[3]}"] = outlines[source]
-            text.append(f'<use href="#{glyph}" x="{place[1]}" y="{place[2]}"/>')
+            text.append(f'<use href="#{list(used).index(glyph)}" x="{place[1]}" y="{place[2]}"/>')
         elif tag == "path" and (line := _LINE.fullmatch(shape.get("d"))):
             x1, y1, x2, y2 = line.groups()
             to = f"H{x2}" if y1 == y2 else f"V{y2}" if x1 == x2 else f"L{x2} {y2}"
