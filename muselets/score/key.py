@@ -72,6 +72,14 @@ def pitch_class_durations(notes: Notes, pieces: int = 1) -> np.ndarray:
     return np.bincount(12 * piece_of(notes) + semitones(notes.pitch) % 12, weights, minlength=12 * pieces)
 
 
+def classes_sounding(first: np.ndarray, stop: np.ndarray, pitch: np.ndarray, moments: int) -> np.ndarray:
+    """Moments x 12: whether each pitch class sounds. A note does from moment `first` to before `stop`."""
+    entering, leaving = (
+        np.bincount(12 * at + pitch % 12, minlength=12 * (moments + 1)) for at in (first, stop)
+    )
+    return (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1] > 0
+
+
 def estimate_key(notes: Notes, profiles: np.ndarray = SIMPLE_WEIGHTS) -> Key:
     """The key whose profile correlates best. With KRUMHANSL_KESSLER this is Krumhansl-Schmuckler."""
     return estimate_keys(notes, 1, profiles)[0]

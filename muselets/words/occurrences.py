@@ -123,6 +123,12 @@ class Found(NamedTuple):
             table[:, column] = row
         return cls.of(table.ravel(), np.arange(0, table.size, len(rows)), len(rows), piece, places)
 
+    def take(self, rows: np.ndarray) -> "Found":
+        """Every one of the places must be an array."""
+        return Found(
+            self.words[rows], self.piece[rows], lambda: {k: v[rows] for k, v in self.places().items()}
+        )
+
     def in_view(self, view: int) -> Self:
         self.words.view[:] = view
         return self

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from muselets.score.batch import Batch, BatchNotes
-from muselets.score.key import estimate_keys, relative_majors, semitones
+from muselets.score.batch import Batch
+from muselets.score.key import classes_sounding, estimate_keys, relative_majors, semitones
 from muselets.score.phrase import Event, Phrase
 from muselets.score.piece import UNSPELLED
 from muselets.score.spelling import FLATS, PLAIN, SHARPS, Pitch, fifths_of
@@ -73,7 +73,10 @@ class PitchClassWords(BarWords):
         pitch = semitones(notes.pitch)
         if self.transpose:
             pitch -= relative_majors(estimate_keys(batch.notes, len(batch)))[notes.piece]
-        present = _sounding_in_bars(notes, batch, pitch % 12) > 0
+        slack = np.minimum(np.where(notes.step == UNSPELLED, _PLAYED_OVERHANG, 1e-6), notes.duration / 2)
+        first = batch.bar_at(notes.onset + slack, notes.piece)
+        last = np.maximum(batch.bar_at(notes.onset + notes.duration - slack, notes.piece), first)
+        present = classes_sounding(first, last + 1, pitch, len(batch.bars))
         yield self._one_per_bar(batch, notes, (present @ _BITS)[:, None])
 
     def decode(self, view: int, symbols: np.ndarray) -> Phrase:
@@ -94,14 +97,3 @@ def _chord(bits: int) -> Phrase:
         has_rhythm=False,
         is_set=True,
     )
-
-
-def _sounding_in_bars(notes: BatchNotes, batch: Batch, pitch_class: np.ndarray) -> np.ndarray:
-    """Bars x 12: how many notes of each pitch class sound in each bar."""
-    slack = np.minimum(np.where(notes.step == UNSPELLED, _PLAYED_OVERHANG, 1e-6), notes.duration / 2)
-    first = batch.bar_at(notes.onset + slack, notes.piece)
-    last = np.maximum(batch.bar_at(notes.onset + notes.duration - slack, notes.piece), first)
-    size = 12 * (len(batch.bars) + 1)
-    entering = np.bincount(12 * first + pitch_class, minlength=size)
-    leaving = np.bincount(12 * (last + 1) + pitch_class, minlength=size)
-    return (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1]

@@ -1,7 +1,6 @@
 """Performance words: how loud, how fast, how evenly, how joined and how pedalled the playing is."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,10 @@ from scipy import sparse
 from muselets.checks import check_choice
 from muselets.errors import MuseletsError
 from muselets.score import Piece
-from muselets.score.batch import Batch, numbers_of
+from muselets.score.batch import Batch
 from muselets.score.phrase import Phrase
 from muselets.words.base import BatchTokeniser
-from muselets.words.occurrences import Found, Places
+from muselets.words.occurrences import Found
 from muselets.words.performance.playing import has_dynamics, is_performed, measure
 from muselets.words.performance.views import VIEWS, Scale
 from muselets.words.style.tokeniser import StyleWords, check_views
@@ -145,22 +144,13 @@ class PerformanceWords(BatchTokeniser):
         return counted
 
     def find(self, batch: Batch) -> Iterator[Found]:
-        played = {
-            number: measure(piece)
-            for number, piece in enumerate(batch.pieces)
-            if is_performed(piece) and len(piece.notes.pitched())
-        }
-        dynamic = [number for number in played if has_dynamics(batch.pieces[number])]
-        yield Found.in_columns(
-            [np.zeros(0)], np.zeros(0, np.int64), partial(_joined, [])
-        )  # if no view has any
-        for view_number, view in enumerate(VIEWS):
-            if view.name not in self.leave_out and (numbers := dynamic if view.needs_velocity else [*played]):
-                places, values = zip(*(played[number][view.name] for number in numbers), strict=True)
-                columns = list(zip(*values, strict=True))
-                symbols = list(map(Scale.symbols, view.scales, map(np.concatenate, columns)))
-                piece = np.array(numbers)[numbers_of(columns[0])]
-                yield Found.in_columns(symbols, piece, partial(_joined, places)).in_view(view_number)
+        measured = measure(batch)
+        is_dynamic = np.array([is_performed(piece) and has_dynamics(piece) for piece in batch.pieces])
+        for number, view in enumerate(VIEWS):
+            if view.name not in self.leave_out:
+                (piece, places), values = measured[view.name]
+                found = Found.in_columns(list(map(Scale.symbols, view.scales, values)), piece, places)
+                yield (found.take(is_dynamic[piece]) if view.needs_velocity else found).in_view(number)
         if style := self._style_words():
             for found in style.find(batch):
                 found.words.view[:] += len(VIEWS)
@@ -180,11 +170,6 @@ class PerformanceWords(BatchTokeniser):
     def _style_words(self) -> StyleWords | None:
         style = StyleWords(leave_out=[name for name in StyleWords().views if name in self.leave_out])
         return style if self.style and any(style.weighting().view_weights or ()) else None
-
-
-def _joined(places: Sequence[Places]) -> dict[str, Any]:
-    each = [own() for own in places] or [dict.fromkeys(("bar", "start", "end"), np.zeros(0))]
-    return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
 
 
 def performance_notices(pieces: Sequence[Piece], labels: Sequence[str], words: object) -> list[str]:

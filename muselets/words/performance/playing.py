@@ -1,25 +1,22 @@
-"""Measuring the playing: the notes, chords, pedal changes and passages of a piece, in seconds."""
+"""Measuring the playing: the notes, chords, pedal changes and passages of a batch, in seconds."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from muselets.score import Piece
-from muselets.score.key import KRUMHANSL_KESSLER, key_fits, semitones
+from muselets.score import Notes, Piece
+from muselets.score.batch import Batch, begins, first_rows, in_order, numbers_of, spans, stable_order
+from muselets.score.key import KRUMHANSL_KESSLER, all_keys, classes_sounding, key_fits, semitones
 from muselets.words.occurrences import Places
+from muselets.words.style.material import CLASS_BITS, highest_beside
 from muselets.words.style.reading import UNTRANSPOSED
+from muselets.words.unigrams import run_starts
 
 _TOGETHER = 0.035  # seconds between the notes of one chord, at most
 _GESTURE, _PASSAGE, _SECTION = 1.5, 4.0, 8.0  # seconds
 _LONGEST_RING = 2.5  # seconds for which a note counts in the harmony, however long it is held
-_NEIGHBOURS = 17  # notes against which one is heard as accented
-_TRIADS = np.array(
-    [
-        np.roll([1, 0, 0, minor, 1 - minor, 0, 0, 1, 0, 0, 0, 0], root)
-        for minor in (0, 1)
-        for root in range(12)
-    ]
-)
+_NEIGHBOURS = 8  # notes on either side, against which one is heard as accented
+_TRIADS = all_keys(np.array([[1, 0, 0, 0, 1, 0, 0, 1, 0, 0, 0, 0], [1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0]]))
 
 
 def has_dynamics(piece: Piece) -> bool:
@@ -35,67 +32,72 @@ def is_performed(piece: Piece) -> bool:
     return piece.tempo is not None and (not piece.has_bars or has_dynamics(piece))
 
 
+Where = tuple[np.ndarray, Places]  # the piece of each word, and its place there
+
+
 class _Playing:
-    """A piece in seconds. `time` to `chord` follow the notes, and `first` to `gap` the chords."""
+    """The performances of a batch. `time` to `chord` follow the notes, and `first` to `gap` the chords."""
 
-    def __init__(self, piece: Piece) -> None:
-        from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
-
-        assert piece.tempo is not None
-        self.piece, self.tempo = piece, piece.tempo
-        notes = self.notes = piece.notes.pitched()
-        self.time = self.tempo.seconds(notes.onset)
-        self.released = self.tempo.seconds(notes.onset + notes.duration)
-        self.damped = self.tempo.seconds(piece.pedal.ends(notes)) if piece.pedal else self.released
+    def __init__(self, batch: Batch) -> None:
+        notes = batch.notes.pitched()
+        notes = self.notes = notes[np.array(list(map(is_performed, batch.pieces)))[notes.piece]]
+        self.batch, self.pieces = batch, _slices(notes.piece)
+        seconds = [_seconds(batch.pieces[number], notes[rows]) for number, rows in self.pieces.items()]
+        self.time, self.released, self.damped, self.all_released = np.hstack([np.zeros((4, 0)), *seconds])
         self.pitch, self.velocity = semitones(notes.pitch), notes.velocity.astype(np.float64)
-        self.accent = self.velocity - uniform_filter1d(self.velocity, _NEIGHBOURS, mode="nearest")
-        starts_chord = np.diff(self.time, prepend=-np.inf) > _TOGETHER
-        self.chord = starts_chord.cumsum() - 1
+        self.chord = (begins(notes.piece) | (np.diff(self.time, prepend=0) > _TOGETHER)).cumsum() - 1
 
-        self.first = np.flatnonzero(starts_chord)
-        self.last = np.append(self.first[1:], len(notes)) - 1
-        upwards = np.lexsort((self.pitch, self.chord))
+        self.first, self.size = spans(self.chord)
+        self.last, self.piece = self.first + self.size - 1, notes.piece[self.first]
+        upwards = stable_order((self.chord << 16) + self.pitch)
         self.bottom, self.top = upwards[self.first], upwards[self.last]
-        self.struck = self.time[self.first]
-        self.gap = np.diff(self.struck, append=max(self.released.max(), self.struck[-1] + 0.05))
+        self.struck, self.onset = self.time[self.first], notes.onset[self.first]
+        opening, count = spans(self.piece)
+        closing, self.stop = opening + count - 1, np.repeat(opening + count, count)  # after its piece's last
+        self.end, following = np.roll(self.onset, -1), np.roll(self.struck, -1)
+        self.end[closing] = np.maximum.reduceat(notes.onset + notes.duration, self.first[opening])
+        following[closing] = np.maximum(self.all_released[self.last[closing]], self.struck[closing] + 0.05)
+        self.gap = following - self.struck
 
-        self.loudest = np.maximum.reduceat(self.velocity, self.first)
-        self.chords = np.flatnonzero(self.last > self.first)  # those of two notes or more
-        top, bottom = self.pitch[self.top], self.pitch[self.bottom]
-        # Chords whose top note is near the highest around, and those whose bottom note is the lowest.
-        self.melody = np.flatnonzero(top >= maximum_filter1d(top, 5) - 4)
-        self.bass = np.flatnonzero(bottom <= minimum_filter1d(bottom, 7))
         weights = np.sqrt(np.minimum(self.damped - self.time, 2))
         classes = np.bincount(12 * self.chord + self.pitch % 12, weights, 12 * len(self.first))
-        self._classes_before = np.vstack([np.zeros(12), classes.reshape(-1, 12).cumsum(axis=0)])
-        self._edges = np.append(notes.onset[self.first], (notes.onset + notes.duration).max())
+        self._classes_until = classes.reshape(-1, 12).astype(float)
+        for rows in _slices(self.piece).values():  # apart, or rounding would depend on the other pieces
+            self._classes_until[rows] = self._classes_until[rows].cumsum(axis=0)
+
+    def chord_from(self, seconds: np.ndarray, piece: np.ndarray, side: Any = "left") -> np.ndarray:
+        return in_order(self.struck, self.piece).searchsorted(in_order(seconds, piece), side)
 
     def passages(self, before: float, after: float) -> "_Passages":
-        first, stop = (
-            self.struck.searchsorted(self.struck - before),
-            self.struck.searchsorted(self.struck + after),
-        )
-        rows = np.append(self.first, len(self.time))
-        classes = self._classes_before[stop] - self._classes_before[first]
+        first, stop = (self.chord_from(self.struck + shift, self.piece) for shift in (-before, after))
+        rows, until = np.append(self.first, len(self.time)), self._classes_until
+        classes = until[stop - 1] - until[first - 1] * (first > first_rows(self.piece))[:, None]
         return _Passages(first, stop, rows[first], rows[stop], before + after, classes)
 
-    def at_notes(self, rows: np.ndarray | slice = np.s_[:]) -> Places:
+    def outer(self, height: np.ndarray, chords: int, reach: int) -> np.ndarray:
+        """The chords that come within `reach` of the greatest height in so many on either side."""
+        return np.flatnonzero(height >= np.maximum(*highest_beside(height, self.piece, chords)) - reach)
+
+    def steps(self, chords: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each of these chords with the next of them in its piece."""
+        first = run_starts(self.piece[chords], 2)
+        return chords[first], chords[first + 1]
+
+    def at_notes(self, rows: np.ndarray | slice = np.s_[:]) -> Where:
         def places() -> dict[str, Any]:
             notes = self.notes[rows]
             where = {"bar": notes.bar, "part": notes.part, "staff": notes.staff}
             return {**where, "start": notes.onset, "end": notes.onset + np.maximum(notes.duration, 1e-3)}
 
-        return places
+        return self.notes.piece[rows], places
 
-    def at_chords(self, first: np.ndarray | None = None, stop: np.ndarray | int = 1) -> Places:
-        """From each chord in `first` to before `stop`, which is a chord or a number of chords."""
-
-        def places() -> dict[str, Any]:
-            heads = np.arange(len(self.first) + 1 - stop) if first is None else first
-            end = self._edges[heads + stop if isinstance(stop, int) else stop]
-            return {"bar": self.notes.bar[self.first[heads]], "start": self._edges[heads], "end": end}
-
-        return places
+    def at_chords(self, first: np.ndarray, last: np.ndarray) -> Where:
+        bar = self.notes.bar[self.first]
+        return self.piece[first], lambda: {
+            "bar": bar[first],
+            "start": self.onset[first],
+            "end": self.end[last],
+        }
 
 
 class _Passages(NamedTuple):
@@ -117,88 +119,102 @@ class _Passages(NamedTuple):
         return (sums[self.stop_note] - sums[self.first_note]) / (self.stop_note - self.first_note)
 
 
-# Where the words are, and a column of values for each of the view's scales.
-Measured = tuple[Places, tuple[np.ndarray, ...]]
-
-
-def measure(piece: Piece) -> dict[str, Measured]:
-    """Each view's words, by the view's name."""
-    play = _Playing(piece)
-    pitch, velocity, gap, chord = play.pitch, play.velocity, play.gap, play.chord
+def measure(batch: Batch) -> dict[str, tuple[Where, tuple[np.ndarray, ...]]]:
+    """By each view's name: where its words are, and a column of values for each of its scales."""
+    play = _Playing(batch)
+    pitch, velocity, gap, chord, struck = play.pitch, play.velocity, play.gap, play.chord, play.struck
+    top, bottom, every = pitch[play.top], pitch[play.bottom], np.arange(len(gap))
     gesture, passage = play.passages(0, _GESTURE), play.passages(0, _PASSAGE)
     section = play.passages(_SECTION / 2, _SECTION / 2)
-    notes, chords = play.at_notes(), play.at_chords()
-    pairs, triples = play.at_chords(stop=2), play.at_chords(stop=3)
-    gestures, passages, sections = (play.at_chords(p.first, p.stop) for p in (gesture, passage, section))
-    together, melody, bass = play.chords, play.melody, play.bass
+    gestures, passages, sections = (play.at_chords(p.first, p.stop - 1) for p in (gesture, passage, section))
+    pair, triple, together = (
+        run_starts(play.piece, 2),
+        run_starts(play.piece, 3),
+        np.flatnonzero(play.size > 1),
+    )
+    notes, pairs, chords = play.at_notes(), play.at_chords(pair, pair + 1), play.at_chords(together, together)
+    bass = play.outer(-bottom, 3, 0)
+    (tune, next_tune), (low, next_low) = play.steps(play.outer(top, 2, 4)), play.steps(bass)
     level, passage_level = gesture.mean(velocity), passage.mean(velocity)
-    steps = np.diff(play.loudest)
+    steps = np.diff(np.maximum.reduceat(velocity, play.first))
     is_pedalled = play.damped > play.released
     touch = (play.released - play.time) / gap[chord]
     fits = key_fits(section.classes, KRUMHANSL_KESSLER)
     mode = fits[:, :12].max(axis=1) - fits[:, 12:].max(axis=1)
-    under = play.bottom[bass][np.maximum(bass.searchsorted(chord, "right") - 1, 0)]
-    followed = np.flatnonzero(passage.stop < len(gap))
+    triad = (passage.classes @ _TRIADS.T).round(9).argmax(axis=1)
+    under = np.maximum(bass.searchsorted(every, "right") - 1, bass.searchsorted(first_rows(play.piece)))
+    followed = np.flatnonzero(passage.stop < play.stop)
+    after = passage.stop[followed]
     return {
         "loudness": (notes, (velocity,)),
         "register_loudness": (notes, (pitch, velocity)),
-        "bass_loudness": (
-            play.at_notes(play.bottom[bass]),
-            (pitch[play.bottom[bass]], velocity[play.bottom[bass]]),
-        ),
-        "accent": (notes, (play.accent,)),
-        "shading": (triples, (steps[:-1], steps[1:])),
+        "bass_loudness": (play.at_notes(play.bottom[bass]), (bottom[bass], velocity[play.bottom[bass]])),
+        "accent": (notes, (_accents(velocity, play.notes.piece),)),
+        "shading": (play.at_chords(triple, triple + 2), (steps[triple], steps[triple + 1])),
         "dynamic_range": (gestures, (level, np.sqrt(np.maximum(gesture.mean(velocity**2) - level**2, 0)))),
         "swell": (
-            play.at_chords(followed, passage.stop[passage.stop[followed]]),
-            (passage_level[passage.stop[followed]] - passage_level[followed],),
+            play.at_chords(followed, passage.stop[after] - 1),
+            (passage_level[after] - passage_level[followed],),
         ),
-        "balance": (play.at_chords(together), ((velocity[play.top] - velocity[play.bottom])[together],)),
+        "balance": (chords, ((velocity[play.top] - velocity[play.bottom])[together],)),
         "mode_loudness": (sections, (mode, section.mean(velocity))),
-        "mood": (
-            passages,
-            ((passage.classes @ _TRIADS.T).round(9).argmax(axis=1) // 12, passage.rate, passage_level),
-        ),
+        "mood": (passages, (triad // 12, passage.rate, passage_level)),
         "speed": (passages, (passage.rate,)),
         "mode_speed": (sections, (mode, section.rate)),
         "melody_pace": (
-            play.at_chords(melody[:-1], melody[1:] + 1),
-            (np.diff(pitch[play.top[melody]]), np.diff(play.struck[melody])),
+            play.at_chords(tune, next_tune),
+            tuple(x[next_tune] - x[tune] for x in (top, struck)),
         ),
-        "figure_pace": (pairs, (np.diff(pitch[play.top]), gap[:-1])),
-        "bass_pace": (play.at_chords(bass[:-1], bass[1:] + 1), (np.diff(play.struck[bass]),)),
-        "rubato": (pairs, (gap[1:] / gap[:-1],)),
+        "figure_pace": (pairs, (np.diff(top)[pair], gap[pair])),
+        "bass_pace": (play.at_chords(low, next_low), (struck[next_low] - struck[low],)),
+        "rubato": (pairs, (gap[pair + 1] / gap[pair],)),
         "touch": (notes, (pitch, touch, is_pedalled)),
         "touch_pace": (notes, (touch, gap[chord])),
-        "legato": (pairs, (np.maximum.accumulate(play.released)[play.last[:-1]] - play.struck[1:],)),
-        "spread": (
-            play.at_chords(together),
-            ((play.last - play.first + 1)[together], (play.time[play.last] - play.struck)[together]),
-        ),
+        "legato": (pairs, (play.all_released[play.last[pair]] - struck[pair + 1],)),
+        "spread": (chords, (play.size[together], (play.time[play.last] - struck)[together])),
         "pedal_change": _pedal_changes(play),
         "pedal_hold": (notes, (play.damped - play.released,)),
         "pedal_use": (passages, (passage.mean(is_pedalled), passage.rate)),
         "ring": (notes, (pitch, play.damped - play.time)),
-        "sonority": (chords, (_sonorities(play),)),
-        "over_bass": (notes, ((pitch - pitch[under]) % 12,)),
+        "sonority": (play.at_chords(every, every), (_sonorities(play),)),
+        "over_bass": (notes, ((pitch - bottom[bass[under]][chord]) % 12,)),
     }
 
 
-def _pedal_changes(play: _Playing) -> Measured:
+def _slices(piece: np.ndarray) -> dict[int, slice]:
+    return {piece[first]: slice(first, first + size) for first, size in zip(*spans(piece), strict=True)}
+
+
+def _seconds(piece: Piece, notes: Notes) -> np.ndarray:
+    """When each note is struck, released and damped, and when all the keys so far have been released."""
+    assert piece.tempo is not None
+    ends = notes.onset + notes.duration
+    damped = piece.pedal.ends(notes) if piece.pedal else ends
+    return piece.tempo.seconds(np.array([notes.onset, ends, damped, np.maximum.accumulate(ends)]))
+
+
+def _accents(velocity: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """Above the mean of the notes around. A piece's first and last note stand for those beyond it."""
+    first, size = spans(piece)
+    bounds, rows = (np.repeat(first, size), np.repeat(first + size - 1, size)), np.arange(len(piece))
+    shifts = range(-_NEIGHBOURS, _NEIGHBOURS + 1)
+    return velocity - sum(velocity[np.clip(rows + shift, *bounds)] for shift in shifts) / len(shifts)
+
+
+def _pedal_changes(play: _Playing) -> tuple[Where, tuple[np.ndarray]]:
     """How long the pedal stays up between presses, placed at the chord that is sounding as it rises."""
-    pedal = play.piece.pedal
-    down, up = pedal.presses(pedal.part[0]) if pedal else (np.zeros(0), np.zeros(0))
-    down, up = play.tempo.seconds(down[1:]), play.tempo.seconds(up[:-1])
-    return play.at_chords(np.maximum(play.struck.searchsorted(up, "right") - 1, 0)), (down - up,)
+    changes = [np.zeros((2, 0))] * len(play.batch)
+    for number in play.pieces:
+        if (pedal := play.batch.pieces[number].pedal) and (tempo := play.batch.pieces[number].tempo):
+            down, up = pedal.presses(pedal.part[0])
+            changes[number] = tempo.seconds(np.array([up[:-1], down[1:]]))
+    (up, down), piece = np.hstack(changes), numbers_of([each[0] for each in changes])
+    chord = np.maximum(play.chord_from(up, piece, "right") - 1, play.piece.searchsorted(piece))
+    return play.at_chords(chord, chord), (down - up,)
 
 
 def _sonorities(play: _Playing) -> np.ndarray:
     """The set of pitch classes that ring at each chord, held by keys or pedal, on any root."""
     until = np.minimum(play.damped, play.time + _LONGEST_RING) - _TOGETHER
-    stop = np.maximum(play.struck.searchsorted(until), play.chord + 1)
-    entering, leaving = (
-        np.bincount(12 * chord + play.pitch % 12, minlength=12 * (len(play.first) + 1))
-        for chord in (play.chord, stop)
-    )
-    rings = (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1] > 0
-    return UNTRANSPOSED[rings @ (1 << np.arange(12))]
+    stop = np.maximum(play.chord_from(until, play.notes.piece), play.chord + 1)
+    return UNTRANSPOSED[classes_sounding(play.chord, stop, play.pitch, len(play.first)) @ CLASS_BITS[:12]]

@@ -191,7 +191,9 @@ class OuterLine(Line):
 
     def __init__(self, attacks: Attacks, upper: bool) -> None:
         self.attacks, pitch = attacks, attacks.top if upper else attacks.bass
-        self.attack = np.flatnonzero(_is_outermost(pitch if upper else -pitch, attacks.piece))
+        height = pitch if upper else -pitch
+        around = np.minimum(*highest_beside(height, attacks.piece, _OUTER_CONTEXT))
+        self.attack = np.flatnonzero(height >= around - _OUTER_REACH)
         # A line's last note has no length: that would be its written one.
         length = np.diff(attacks.onset[self.attack])
         super().__init__(pitch[self.attack], attacks.piece[self.attack], length)
@@ -268,19 +270,20 @@ def latest_equal(symbols: np.ndarray, piece: np.ndarray) -> np.ndarray:
     return earlier
 
 
+def highest_beside(height: np.ndarray, piece: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the greatest height in so many rows of its piece before it, and after it."""
+    before, after = np.full((2, len(height)), -np.inf)
+    for shift in range(1, reach + 1):
+        is_near = piece[shift:] == piece[:-shift]
+        np.maximum(before[shift:], height[:-shift], out=before[shift:], where=is_near)
+        np.maximum(after[:-shift], height[shift:], out=after[:-shift], where=is_near)
+    return before, after
+
+
 def _typical_gap(gaps: np.ndarray) -> float:
     """The median by time, not by count, which the tiny gaps within played chords would decide."""
     gaps = np.sort(gaps)
     return gaps[gaps.cumsum().searchsorted(gaps.sum() / 2)] if len(gaps) else 0.0
-
-
-def _is_outermost(height: np.ndarray, piece: np.ndarray) -> np.ndarray:
-    before, after = np.full((2, len(height)), -128)
-    for shift in range(1, _OUTER_CONTEXT + 1):
-        is_near = piece[shift:] == piece[:-shift]
-        np.maximum(before[shift:], height[:-shift], out=before[shift:], where=is_near)
-        np.maximum(after[:-shift], height[shift:], out=after[:-shift], where=is_near)
-    return height >= np.minimum(before, after) - _OUTER_REACH
 
 
 @kernel()
