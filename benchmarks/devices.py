@@ -2,6 +2,11 @@
 
     python -m benchmarks.devices [--entries 20000000] [--k 50]
 
+Each row also says where `accelerator=auto` runs, and marks it if the other device is half again as fast: then
+`_WORK_WORTH_A_GPU` in training/devices.py, or that model's count of its work, is off. The times leave out the
+start of CUDA, which is printed first. For the largest LDA that the GPU form was designed for, use
+`--entries 100000000`.
+
 It imports no reader and no Hydra, and exits with 1 if a pair disagrees. Without a GPU it times the CPU alone.
 """
 
@@ -29,6 +34,8 @@ HELD_OUT = 1_000
 SAMPLE = 10_000  # pieces for all but LDA
 PERPLEXITY_GAP = {"LDA": 0.02, "ProdLDA": 0.05, "KeyLDA": 0.001}
 ACCURACY_GAP = 0.02
+FOLDS, FOLD_PIECES = 10, 400
+Job = Callable[[Any, slice], tuple[float, str]]
 
 
 def planted(pieces: int, k: int) -> tuple[sparse.csr_array, np.ndarray]:
@@ -59,35 +66,52 @@ def _counted(columns: np.ndarray, width: int) -> sparse.csr_array:
     )
 
 
-def compare(name: str, model: Any, job: Callable[[Any, slice], float], gap: float) -> bool:
-    """`job` fits on a slice of its data and returns a figure, which may differ by the relative `gap`."""
-    figures, seconds = [], []
-    for accelerator in ("cpu", "gpu")[: 1 + torch.cuda.is_available()]:
-        job(clone(model).set_params(accelerator=accelerator), slice(500))  # compiles, and starts CUDA
+def compare(name: str, model: Any, job: Job, gap: float) -> bool:
+    """`job` fits on a slice of its data. It gives a figure, good to the relative `gap`, and its device."""
+
+    def timed(accelerator: str) -> tuple[float, float, str]:
+        job(clone(model).set_params(accelerator=accelerator), slice(200))  # compiles, and loads kernels
         start = time.perf_counter()
-        figures.append(job(clone(model).set_params(accelerator=accelerator), slice(None)))
-        seconds.append(time.perf_counter() - start)
-    agrees = abs(figures[-1] / figures[0] - 1) <= gap
-    on_gpu = ["unmeasured", "", ""]
-    if len(figures) == 2:
-        on_gpu = [
-            f"{seconds[1]:.2f} ({seconds[0] / seconds[1]:.1f}x)",
-            f"{figures[1]:.4g}",
-            "yes" if agrees else "NO",
-        ]
-    print_row(name, f"{seconds[0]:.2f}", f"{figures[0]:.4g}", *on_gpu)
+        found = job(clone(model).set_params(accelerator=accelerator), slice(None))
+        return time.perf_counter() - start, *found
+
+    cpu_seconds, cpu_figure, _ = timed("cpu")
+    if not torch.cuda.is_available():
+        print_row(name, f"{cpu_seconds:.2f}", f"{cpu_figure:.4g}", "unmeasured", "", "", "")
+        return True
+    (seconds, figure, _), chosen = timed("gpu"), timed("auto")[2]
+    agrees, gain = abs(figure / cpu_figure - 1) <= gap, cpu_seconds / seconds
+    is_off = (gain if chosen == "cpu" else 1 / gain) > 1.5
+    on_gpu = f"{seconds:.2f} ({gain:.1f}x)", f"{figure:.4g}", "yes" if agrees else "NO"
+    print_row(name, f"{cpu_seconds:.2f}", f"{cpu_figure:.4g}", *on_gpu, chosen + ", THE SLOWER" * is_off)
     return agrees
 
 
-def topic_job(counts: sparse.csr_array) -> Callable[[Any, slice], float]:
+def topic_job(counts: sparse.csr_array) -> Job:
     train, test = counts[HELD_OUT:], counts[:HELD_OUT]
-    return lambda model, rows: model.fit(train[rows]).perplexity(test)
+
+    def job(model: Any, rows: slice) -> tuple[float, str]:
+        model.fit_transform(train[rows])
+        return model.perplexity(test[:100]), model.device_  # on the CPU, so it must take little of the time
+
+    return job
 
 
-def label_job(features: Any, labels: np.ndarray) -> Callable[[Any, slice], float]:
-    def job(model: Any, rows: slice) -> float:
+def folds_job(counts: sparse.csr_array) -> Job:
+    train, test = counts[HELD_OUT : HELD_OUT + FOLD_PIECES], counts[:10]
+
+    def job(model: Any, rows: slice) -> tuple[float, str]:
+        folds = np.arange(train[rows].shape[0]) % FOLDS
+        fitted = list(model.fit_each([(train[rows][folds != fold], None, None) for fold in range(FOLDS)]))
+        return float(np.mean([each.perplexity(test) for each in fitted])), fitted[0].device_
+
+    return job
+
+
+def label_job(features: Any, labels: np.ndarray) -> Job:
+    def job(model: Any, rows: slice) -> tuple[float, str]:
         model.fit(features[HELD_OUT:][rows], labels[HELD_OUT:][rows])
-        return model.score(features[:HELD_OUT], labels[:HELD_OUT])
+        return model.score(features[:HELD_OUT], labels[:HELD_OUT]), model.device_
 
     return job
 
@@ -119,16 +143,31 @@ def main() -> None:
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"
     print(f"{gpu}; {counts.shape[0]:,} pieces, {counts.nnz:,} non-zeros, k={options.k}")
 
-    print_header("Model", "CPU, s", "Perplexity or accuracy", "GPU, s", "On the GPU", "Agrees")
-    sample, labels = counts[:SAMPLE], labels[:SAMPLE]
-    topic_models = [(muselets.LDA(options.k), counts), (muselets.KeyLDA(), bars_in_keys(sample.shape[0]))]
+    if torch.cuda.is_available():
+        start = time.perf_counter()
+        (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).cpu()
+        print(f"Starting CUDA takes {time.perf_counter() - start:.2f} s")
+
+    print_header("Model", "CPU, s", "Perplexity or accuracy", "GPU, s", "On the GPU", "Agrees", "auto")
+    sample, labels, k = counts[:SAMPLE], labels[:SAMPLE], options.k
+    sizes = sorted({HELD_OUT + max((counts.shape[0] - HELD_OUT) // 4**power, 4 * k) for power in range(5)})
+    rows = [(f", {counts[HELD_OUT:n].nnz:,} entries", muselets.LDA(k), topic_job(counts[:n])) for n in sizes]
+    rows += [
+        (", consensus", muselets.LDA(k, fits="auto"), topic_job(sample)),
+        (", cvb0", muselets.LDA(k, inference="cvb0"), topic_job(sample)),
+        (f", {FOLDS} folds", muselets.LDA(k), folds_job(counts)),
+        ("", muselets.KeyLDA(), topic_job(bars_in_keys(sample.shape[0]))),
+    ]
+    if torch.cuda.device_count() > 1:
+        rows.append((", all GPUs", muselets.LDA(k, devices="auto"), topic_job(counts)))
     if importlib.util.find_spec("pyro"):
-        topic_models.append((muselets.ProdLDA(options.k, max_rounds=3), sample))
+        rows.append(("", muselets.ProdLDA(k, max_rounds=3), topic_job(sample)))
+        rows.append((f", {FOLDS} folds", muselets.ProdLDA(k, max_rounds=1), folds_job(counts[:, :2000])))
     else:
-        print_row("ProdLDA", "Pyro is not installed", "", "", "", "")
+        print_row("ProdLDA", "Pyro is not installed", "", "", "", "", "")
     agreements = [
-        compare(name := type(model).__name__, model, topic_job(data), PERPLEXITY_GAP[name])
-        for model, data in topic_models
+        compare((name := type(model).__name__) + detail, model, job, PERPLEXITY_GAP[name])
+        for detail, model, job in rows
     ]
     inputs = {
         "topics": muselets.LDA(options.k, accelerator="cpu").fit_transform(sample),

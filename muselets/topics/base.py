@@ -1,6 +1,5 @@
 """What every topic model offers, and the held-out perplexity by which all are judged."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -229,15 +228,6 @@ def seen_words(counts: sparse.csr_array) -> np.ndarray:
     seen = np.zeros(counts.shape[1], dtype=bool)
     seen[counts.indices] = True
     return seen
-
-
-def digest(*matrices: sparse.csr_array) -> str:
-    """What tells a snapshot's counts from others."""
-    hashed = hashlib.sha256()
-    for counts in matrices:
-        for array in (np.array(counts.shape), counts.indptr, counts.indices, counts.data):
-            hashed.update(array.data)
-    return hashed.hexdigest()
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from torch import distributed
 
 from muselets.training.devices import count_devices
 from muselets.training.monitor import Monitor
+from muselets.training.snapshots import digest_of
 from muselets.training.trainer import fit
-
-from .base import digest
 
 
 def fit_with_lightning(
@@ -50,7 +49,7 @@ class EMModule(LightningModule):
         return range(1)
 
     def digest(self) -> str:
-        return digest(self.method.counts)
+        return digest_of([self.method.counts])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own = {name: torch.as_tensor(array).cpu() for name, array in self.method.arrays().items()}

@@ -28,6 +28,13 @@ VALIDATION_OPTIONS = frozenset(
     }
 )
 _TEST_OPTIONS = frozenset({"limit_predict_batches", "limit_test_batches"})  # only `Trainer.fit` is called
+# Lightning would divide by zero, or train on nothing.
+_NEVER_ZERO = (
+    "accumulate_grad_batches",
+    "check_val_every_n_epoch",
+    "limit_train_batches",
+    "val_check_interval",
+)
 
 
 @dataclass(frozen=True)
@@ -74,4 +81,6 @@ def check_trainer_options(options: Mapping[str, Any] | None, *, refused: Collect
             raise MuseletsError(f"Lightning's Trainer has no argument '{key}'{hint}")
         if key in refused or key in _TEST_OPTIONS:
             raise MuseletsError(f"trainer.{key} would have no effect on this model: leave it out")
+        if key in _NEVER_ZERO and isinstance(options[key], int | float) and options[key] <= 0:
+            raise MuseletsError(f"trainer.{key} must be above 0")
     check_choice("trainer.strategy", options.get("strategy", "auto"), ("auto", "ddp"))

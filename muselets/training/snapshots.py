@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from muselets.errors import MuseletsError
 from muselets.files import atomic
@@ -57,9 +58,11 @@ def check_same(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) ->
 
 
 def digest_of(values: Iterable[Any]) -> str:
-    """Of bytes, of arrays of numbers, and of anything whose `repr` shows all of it."""
+    """Of bytes, of arrays of numbers or CSR matrices, and of anything whose `repr` shows all of it."""
     hashed = hashlib.sha256()
     for value in values:
+        if isinstance(value, sparse.csr_array):
+            value = digest_of([value.shape, value.indptr, value.indices, value.data])
         content = value.tobytes() if isinstance(value, np.ndarray) else value
         content = content if isinstance(content, bytes) else ascii(content).encode()
         hashed.update(len(content).to_bytes(8, "little") + content)

@@ -138,20 +138,19 @@ def _fit(
     strategy = _DataParallel() if is_distributed else "auto"
     arguments: dict[str, Any] = defaults | settings | {"plugins": plugins, "strategy": strategy}
     with _process_state.kept(), ignored_warnings(_NEEDLESS_WARNINGS), _PlainSignals() as signals:
-        with _as_bad_setting(MisconfigurationException, TypeError, ValueError):
+        trainer = None
+        try:
             trainer = Trainer(**arguments, callbacks=[signals, *callbacks])
-        with _as_bad_setting(MisconfigurationException):
             trainer.fit(module, data, ckpt_path=resumed)
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split())
+            if reason.startswith("`val_check_interval`"):  # Lightning checks this one only during the fit
+                reason = reason.partition(" If you")[0]
+            elif trainer and not isinstance(error, MisconfigurationException):
+                raise  # from the module, and no bad setting
+            raise MuseletsError(f"trainer: {reason}") from error
     _check_finite(module)
     return trainer
-
-
-@contextmanager
-def _as_bad_setting(*kinds: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except kinds as error:
-        raise MuseletsError(f"trainer: {' '.join(str(error).split())}") from error
 
 
 def _listed(value: Any) -> list[Any]:

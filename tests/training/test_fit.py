@@ -78,6 +78,7 @@ def test_divergence_is_an_error():
         ({"precision": 16}, "trainer.precision would have no effect"),
         ({"limit_test_batches": 1}, "no effect"),
         ({"strategy": "ddp_spawn"}, "strategy must be one of auto, ddp"),
+        ({"val_check_interval": 0}, "val_check_interval must be above 0"),
         ([1], "must be a dict"),
     ],
 )
@@ -89,3 +90,5 @@ def test_refuses_options_that_are_unknown_or_have_no_effect(options, message):
 def test_a_bad_value_is_one_line():
     with pytest.raises(MuseletsError, match=r"^trainer: Precision 'half' is invalid[^\n]*$"):
         fitted(options={"precision": "half"})
+    with pytest.raises(MuseletsError, match=r"^trainer: `val_check_interval` \(9\) must .* batches \(2\).$"):
+        fitted(options={"val_check_interval": 9})

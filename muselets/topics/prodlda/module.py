@@ -14,7 +14,6 @@ import torch
 from pyro import distributions, poutine
 from pyro.infer import TraceMeanField_ELBO
 from pytorch_lightning import LightningDataModule, LightningModule
-from scipy import sparse
 from scipy.special import softmax
 from torch import Generator, Tensor, nn
 from torch.nn.functional import pad
@@ -23,8 +22,9 @@ from torchmetrics import MeanMetric
 
 from muselets.errors import MuseletsError
 from muselets.matrices import checked_counts
+from muselets.training.snapshots import digest_of
 
-from ..base import digest, split_halves
+from ..base import split_halves
 from . import MIN_GAIN, NO_LABEL, FrozenNetwork, Task, deal, steps_per_epoch
 from .networks import Batch, Encoder, LabelDecoder, LabelEncoder, MixtureDecoder, ProductDecoder
 
@@ -258,8 +258,7 @@ class ProdLDAData(LightningDataModule):
         return _loader(list(zip(*sides, strict=True)))
 
     def digest(self) -> str:
-        task = self.tasks[0]
-        return digest(task.train, task.validation.scored, sparse.csr_array(task.labels[None] - NO_LABEL))
+        return digest_of([self.tasks[0].train, self.tasks[0].validation.scored, self.tasks[0].labels])
 
     def _placed(self, batches: list[Batch]) -> list[Batch]:
         """On the device if they fit, or else pinned for streaming."""
