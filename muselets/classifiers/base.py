@@ -19,7 +19,7 @@ from muselets.training.devices import threads_for, wants_gpu
 from muselets.training.monitor import VALIDATION_OPTIONS, Monitor, check_trainer_options
 from muselets.training.splits import tuning_sample
 
-from .submatrix import Submatrix
+from .submatrix import MAX_GRAM_ROWS, Submatrix
 
 _LARGE_VALUES = 4_000_000
 _SHAPLEY_ORDERS = 8  # each is also walked backwards
@@ -33,7 +33,7 @@ _REFUSED_OPTIONS |= {"gradient_clip_algorithm", "gradient_clip_val", "overfit_ba
 class Problem(NamedTuple):
     """One checked training set. Labels and groups are numbered from 0."""
 
-    features: Matrix
+    features: Any  # a Matrix, or for a classifier that takes one, a Submatrix
     labels: np.ndarray
     groups: np.ndarray
     classes: int
@@ -154,7 +154,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         for index, (model, given) in enumerate(zip(models, arguments, strict=True)):
             problem = model._problem(*given)
             is_large = len(problem.labels) > self._large_rows or problem.features.size > _LARGE_VALUES
-            if is_large and not isinstance(problem.features, Submatrix):
+            if isinstance(problem.features, Submatrix):  # it holds no values, and its Gram matrix is shared
+                is_large = problem.features.shared.by_piece.shape[0] > MAX_GRAM_ROWS
+            if is_large:
                 self._fit_together([model], [problem], monitor)
             else:
                 together[model.device_][index] = problem

@@ -13,7 +13,7 @@ from muselets.training.devices import choose_device
 from muselets.training.splits import tuning_sample
 
 from .base import Classifier, Problem, check_grid
-from .least_squares import inner_products
+from .gram import inner_products
 
 _TUNING_ROWS = 2000
 _MAX_TIES = 25  # how many more than k may vote

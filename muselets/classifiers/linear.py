@@ -13,7 +13,7 @@ from muselets.training.splits import inner_folds, tuning_sample
 
 from .base import Classifier, Contributions, GradientClassifier, Problem, check_grid, check_penalty
 from .calibration import Calibration, calibrate
-from .submatrix import FoldWeights, Submatrix
+from .submatrix import DualWeights, Submatrix
 
 _INNER_FOLDS = 5
 _TUNING_ROWS = 1000  # leaving groups out costs their cube
@@ -153,12 +153,13 @@ class Ridge(LinearClassifier):
 
     def _fit_together(self, models: list[Self], problems: list[Problem], monitor: Monitor | None) -> None:
         """A CPU takes a fold on each core, and a GPU a stack of folds at a time."""
-        from .least_squares import share_grams
+        from .gram import gram_pays, share_grams
 
         device, first, size = models[0].device_, problems[0].features, 1
         if isinstance(first, Submatrix):
             share_grams(first, self._scalings(problems[0]), device)
-            size = 1 if device == "cpu" else max(1, _STACK_VALUES // first.shared.by_piece.shape[0] ** 2)
+            if device == "cuda" and gram_pays(first.shared.by_piece):
+                size = max(1, _STACK_VALUES // first.shared.by_piece.shape[0] ** 2)
         stacks = [[each[at : at + size] for at in range(0, len(each), size)] for each in (models, problems)]
         list(map_on_cores(self._fit_stack, *stacks, max_threads=None if device == "cpu" else 1))
 
@@ -256,8 +257,8 @@ def fit_ridges(
 
 def times_weights(X: Any, weights: Any, columns: np.ndarray | None = None) -> np.ndarray:
     """`X[:, columns] @ weights` in float64, where the weights may be a fold's."""
-    if isinstance(weights, FoldWeights):
-        return weights.outputs[X.rows] if isinstance(X, Submatrix) else times_weights(X, weights.weights)
+    if isinstance(weights, DualWeights):
+        return weights.outputs[X.rows] if isinstance(X, Submatrix) else times_weights(X, weights.primal)
     if isinstance(X, np.ndarray):
         return X @ weights
     is_used = np.zeros(X.shape[1], bool)

@@ -26,7 +26,8 @@ from muselets.training.splits import inner_folds
 from muselets.training.trainer import fit
 
 from .base import Problem
-from .least_squares import GramRegression, SparseRegression, cholesky, regression, stacked
+from .gram import cholesky
+from .least_squares import regression, stacked
 
 _STEP_VALUES = 1 << 20  # the most in one step's activations, which should stay in the cache
 _SVM_TOLERANCE = 1e-4  # of the loss, per epoch
@@ -169,7 +170,7 @@ class MLPModule(LightningModule):
         for index, (inputs, labels) in batch.items():
             stack, logits = self.stacks[index], self.stacks[index](inputs)
             losses.append((stack.decays * stack.weights**2).sum() + CrossEntropy.apply(logits, labels))
-            if self.logs_steps and (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+            if self.logs_steps and (self.global_step + 1) % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
                 self.log("train_loss", losses[-1] / (labels >= 0).sum() / logits.shape[1])
                 self.log("train_accuracy", _accuracy(logits.mean(1), labels[:, 0, 0], logits.shape[2]))
         return torch.stack(losses).sum()
@@ -265,18 +266,21 @@ class SVMHead(nn.Module):
     that does not pay, the sparse features. The factor has the same inner products in far fewer columns.
     """
 
+    origin: Tensor | None
+    axes: Tensor | None
+
     def __init__(self, problem: Problem, cost: float, device: str) -> None:
         super().__init__()
-        solver = self.solver = regression(problem.features, device)
-        table: Any = solver.features
-        if isinstance(solver, GramRegression):
+        solver: Any = regression(problem.features, device)
+        self.solver, table = solver, problem.features if problem.is_sparse else solver.features
+        if solver.gram is not None:
             table = self.factor = cholesky(solver.gram, 1e-12)
         # L-BFGS needs fewer steps with centred inputs, and a bias on the scale of their leading components.
         scale = float((table**2).sum() / table.shape[0]) ** 0.5 / 3 or 1.0
         mean = torch.as_tensor(table.mean(0), device=device).float()
         self.to_intercept = nn.functional.pad(-mean, (0, 1), value=scale)
-        if isinstance(solver, SparseRegression):
-            self.inputs: Any = solver.rows, solver.columns
+        if not isinstance(table, Tensor):
+            self.inputs: Any = solver.products.by_piece, solver.products.by_word
         else:
             self.inputs = nn.functional.pad(table.float() - mean, (0, 1), value=scale).T.contiguous()
         self.labels = torch.tensor(problem.labels, device=device)
@@ -317,7 +321,7 @@ class SVMHead(nn.Module):
         weights, intercept = weights[:-1], (self.to_intercept @ weights).double()
         if not isinstance(self.inputs, Tensor):
             return weights.cpu().numpy(), intercept.cpu().numpy()
-        if isinstance(self.solver, GramRegression):
+        if self.solver.gram is not None:
             weights = torch.linalg.solve_triangular(self.factor.T, weights.double(), upper=True)
         return self.solver.linear_form(weights, intercept)
 

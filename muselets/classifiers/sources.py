@@ -16,7 +16,7 @@ from muselets.words.style.views import EDITION, VIEWS
 from .base import Contributions, Problem
 from .calibration import Calibration
 from .linear import Ridge, fit_ridges, times_weights
-from .submatrix import FoldWeights, Submatrix
+from .submatrix import DualWeights, Submatrix
 
 ALL, NO_STAVES, NO_LENGTHS, PORTABLE = "all", "without staves", "without note lengths", "portable"
 # By view number. The last place is for other words than style words, which may depend on anything.
@@ -70,7 +70,7 @@ class SourceAwareRidge(Ridge):
     ['']
     """
 
-    heads_: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
+    heads_: dict[str, tuple[np.ndarray, Any, np.ndarray]]
     editions_: dict[str, tuple[np.ndarray, np.ndarray, float]]
     example_labels_: np.ndarray
     views_: np.ndarray
@@ -127,10 +127,10 @@ class SourceAwareRidge(Ridge):
         }
 
     def _fit_stack(self, models: list[Self], problems: list[Problem]) -> None:
-        from .least_squares import gram_pays, share_grams
+        from .gram import share_grams
 
         scalings, first = self._scalings(problems[0]), problems[0].features
-        if sparse.issparse(first) and gram_pays(first):
+        if sparse.issparse(first):
             problems = [problems[0]._replace(features=(first := Submatrix.of(first)))]
             share_grams(first, scalings, models[0].device_)
         super()._fit_stack(models, problems)
@@ -141,29 +141,25 @@ class SourceAwareRidge(Ridge):
         for name in (NO_STAVES, NO_LENGTHS, PORTABLE):
             self._fit_heads(name, scalings[name], models, problems)
         for model, problem in zip(models, problems, strict=True):
-            kept = getattr(problem.features, "kept", None)
+            kept = problem.features.kept
             model._fit_editions(problem, True if kept is None else kept)
             if kept is None:  # a fold's model gives no evidence
                 model._fit_baselines(problem)
 
     def _fit_heads(self, name: str, scales: np.ndarray, models: list[Self], problems: list[Problem]) -> None:
-        def scaled(problem: Problem) -> Problem:
-            if isinstance(problem.features, Submatrix):
-                return problem._replace(features=replace(problem.features, name=name, scales=scales))
-            features = sparse.csr_array(problem.features[:, columns])
-            features.data *= scales[columns][features.indices]
-            return problem._replace(features=features)
-
+        scaled = [
+            each._replace(features=replace(each.features, name=name, scales=scales)) for each in problems
+        ]
         # Calibration is most of the work, and a head that has most of the views can do with the first one's.
         columns, first = np.flatnonzero(scales), [Calibration(m.slope_, m.offsets_, np.nan) for m in models]
         given = None if self.calibrate and name == PORTABLE else first
-        fits = fit_ridges(list(map(scaled, problems)), [_HEAD_PENALTY], given, self.seed, models[0].device_)
-        for model, problem, (weights, intercept, *_) in zip(models, problems, fits, strict=True):
-            if not isinstance(problem.features, Submatrix):
-                weights = weights * scales[columns, None]
-            elif not isinstance(weights, FoldWeights):
-                weights = weights[columns]
-            model.heads_[name] = columns, weights, intercept
+        fits = fit_ridges(scaled, [_HEAD_PENALTY], given, self.seed, models[0].device_)
+        for model, (weights, intercept, *_) in zip(models, fits, strict=True):
+            model.heads_[name] = (
+                columns,
+                weights if isinstance(weights, DualWeights) else weights[columns],
+                intercept,
+            )
 
     def _fit_editions(self, problem: Problem, kept: np.ndarray | bool) -> None:
         rows, groups = tuning_sample(problem.labels, problem.groups, _EXAMPLES, self.seed)
@@ -183,11 +179,9 @@ class SourceAwareRidge(Ridge):
     def _fit_baselines(self, problem: Problem) -> None:
         """Every piece has much of the same words, so against an empty piece those would outweigh the rest."""
         balance = 1 / (problem.classes * np.bincount(problem.labels))
-        features, shares = problem.features, balance[problem.labels].astype(np.float32)
-        if isinstance(features, Submatrix):
-            shares = np.bincount(features.rows, shares, features.shared.by_piece.shape[0]).astype(np.float32)
-            features = features.shared.by_piece
-        mean = shares @ features
+        features: Any = problem.features
+        shares = np.bincount(features.rows, balance[problem.labels], features.shared.by_piece.shape[0])
+        mean = shares.astype(np.float32) @ features.shared.by_piece
         self.views_ = np.unique(np.asarray(problem.views), return_inverse=True)[1].astype(np.int8)
         by_view = sparse.csc_array((mean, self.views_, np.arange(len(mean) + 1)))
         heads = {name: self._head(name) for name in (ALL, *self.heads_)}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-MAX_GRAM_ROWS = 4000
+MAX_GRAM_ROWS = 4000  # above this it is not formed
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +61,7 @@ class Submatrix:
 
     def sum(self, axis: int, dtype: Any) -> np.ndarray:
         """Each row's."""
-        kept = np.ones(self.shape[1]) if self.kept is None else self.kept
-        return self.shared.by_piece[self.rows] @ kept.astype(dtype)
+        return self.shared.by_piece[self.rows] @ self.factors().astype(dtype)
 
     def column_sizes(self) -> np.ndarray:
         """In how many of its rows each column has a value. The other rows are fewer, so they are counted."""
@@ -77,23 +76,35 @@ class Submatrix:
             chosen.data *= np.repeat(self.scales[columns], np.diff(chosen.indptr))
         return chosen
 
-    def primal(self, coefficients: np.ndarray) -> np.ndarray:
-        """X'a, from a coefficient for every piece of the corpus, as weights for the unscaled columns."""
-        factors = np.ones(self.shape[1], np.float32) if self.scales is None else self.scales**2
-        read = np.flatnonzero(factors if self.kept is None else factors * self.kept)
-        weights = np.zeros((self.shape[1], coefficients.shape[1]), np.float32)
-        weights[read] = self.shared.by_word[:, read].T @ coefficients * factors[read, None]
-        return weights
+    def tocsr(self) -> sparse.csr_array:
+        chosen = self.shared.by_piece[self.rows]
+        chosen.data *= self.factors()[chosen.indices]
+        chosen.eliminate_zeros()
+        return chosen
+
+    def factors(self) -> np.ndarray:
+        """What multiplies each column."""
+        scales = np.ones(self.shape[1], np.float32) if self.scales is None else self.scales
+        return scales if self.kept is None else scales * self.kept
 
 
 @dataclass(frozen=True, eq=False)
-class FoldWeights:
-    """A fold's linear model. The Gram matrix gives its outputs for the corpus, so it seldom needs weights."""
+class DualWeights:
+    """The weights X'a. A fold seldom needs them, as the Gram matrix gives its `outputs` for the corpus."""
 
     trained_on: Submatrix
     coefficients: np.ndarray  # pieces x classes, with 0 outside the training rows
-    outputs: np.ndarray  # the same shape
+    outputs: Any = None  # the same shape
 
     @cached_property
-    def weights(self) -> np.ndarray:
-        return self.trained_on.primal(self.coefficients)
+    def primal(self) -> np.ndarray:
+        """For the columns as they are before scaling."""
+        by_word, factors = self.trained_on.shared.by_word, self.trained_on.factors() ** 2
+        if np.mean(factors > 0) > 0.8:  # then choosing the columns would take longer than it saves
+            return by_word.T @ self.coefficients * factors[:, None]
+        read, weights = (
+            np.flatnonzero(factors),
+            np.zeros((len(factors), self.coefficients.shape[1]), np.float32),
+        )
+        weights[read] = by_word[:, read].T @ self.coefficients * factors[read, None]
+        return weights

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from muselets.checks import check_choice, check_number
 from muselets.classifiers.base import Classifier
 from muselets.classifiers.calibration import probabilities
-from muselets.classifiers.submatrix import MAX_GRAM_ROWS
 from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError, TooLittleDataError
@@ -164,7 +163,7 @@ class MusicModel(ClassifierMixin, BaseEstimator):
             # Then a fold's words are those of the corpus, less the rarest.
             and (type(words).learn, words.max_share, words.max_words) == (Tokeniser.learn, 1, None)
         )
-        return encoded.shared() if is_possible and len(encoded) <= MAX_GRAM_ROWS else encoded
+        return encoded.shared() if is_possible else encoded
 
     def fit_encoded(self, encoded: Encoded, monitors: Mapping[str, Monitor] | None = None) -> Self:
         """Adopt the fitted encoder of `encoded`, and fit the classifiers on its labelled pieces."""

@@ -35,7 +35,7 @@ from muselets.training.monitor import Monitor
 from muselets.training.splits import holdout
 
 _LONG_SECONDS = 180
-_SHARED_FOLD = 0.2  # of the first fit's time, most of which went into the Gram matrix
+_SHARED_FOLD = 0.4  # of the first fit's time, the rest of which went into what the folds share
 
 
 class Perplexity(NamedTuple):

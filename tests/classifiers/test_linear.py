@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import LinearSVC
 
-from muselets.classifiers import least_squares, linear, submatrix
+from muselets.classifiers import gram, least_squares, linear, submatrix
 from muselets.classifiers.base import sampled_shares
 from muselets.classifiers.linear import PDA, SVM, Ridge
 from tests.classifiers.examples import proportions, weights
@@ -134,10 +134,10 @@ def test_sampled_shares_of_a_linear_model_are_the_exact_ones():
         np.testing.assert_allclose(estimate, exact, atol=1e-12)
 
 
-@pytest.mark.parametrize("form", [least_squares.inner_products, least_squares.blockwise_products])
+@pytest.mark.parametrize("form", [gram.inner_products, gram.blockwise_products])
 @pytest.mark.parametrize("dense_values", [0, 500, 1 << 20])
 def test_inner_products_of_frequent_and_rare_words(monkeypatch, form, dense_values):
-    monkeypatch.setattr(least_squares, "_DENSE_VALUES", dense_values)
+    monkeypatch.setattr(gram, "_DENSE_VALUES", dense_values)
     rng = np.random.default_rng(0)
     table = rng.poisson(3 / np.arange(1, 400), (100, 399)).astype(np.float32)
     left = sparse.csr_array(table)

@@ -5,7 +5,7 @@ import pytest
 
 import muselets
 from muselets import MusicModel, Ridge, SourceAwareRidge, StyleWords
-from muselets.classifiers import least_squares
+from muselets.classifiers import gram
 from muselets.errors import MuseletsError
 from muselets.words.style.views import VIEWS
 from tests.classifiers.examples import weights
@@ -91,7 +91,7 @@ def test_a_performance_is_noticed_in_an_untidy_corpus(pieces, labels):
 
 @pytest.mark.parametrize("by_gram", [True, False])
 def test_each_head_is_a_ridge_on_its_own_views(model, by_gram, monkeypatch):
-    monkeypatch.setattr(least_squares, "gram_pays", lambda features: by_gram)
+    monkeypatch.setattr(gram, "gram_pays", lambda features: by_gram)
     features, views = model.transform(PIECES[:20]), model.encoder_.words.vocabulary_.words.view
     ridge = SourceAwareRidge().fit(features, LABELS[:20], views=views, view_names=StyleWords().views)
     plain = Ridge(ridge.penalties).fit(features, LABELS[:20])

@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 import muselets
 from muselets import MusicModel, Ridge, SourceAwareRidge, StyleWords
-from muselets.classifiers import least_squares, linear
+from muselets.classifiers import gram, least_squares, linear, submatrix
 from muselets.classifiers.calibration import calibrate
 from muselets.classifiers.submatrix import Submatrix
 from muselets.evaluation.cross_validation import fit_folds, scores_for
@@ -31,9 +31,10 @@ def fitted(corpus, model, whole, folds=4):
     return fit_folds(model, whole, plan, plan.splits), plan.classes
 
 
-@pytest.mark.parametrize("tuning_rows", [1000, 20])
+@pytest.mark.parametrize(("tuning_rows", "gram_rows"), [(1000, 4000), (20, 4000), (20, 0)])
 @pytest.mark.parametrize("kind", [Ridge, SourceAwareRidge])
-def test_shared_folds_score_as_folds_of_their_own(styles, kind, tuning_rows, monkeypatch):
+def test_shared_folds_score_as_folds_of_their_own(styles, kind, tuning_rows, gram_rows, monkeypatch):
+    monkeypatch.setattr(submatrix, "MAX_GRAM_ROWS", gram_rows)
     monkeypatch.setattr(linear, "_TUNING_ROWS", tuning_rows)
     pieces = list(styles.pieces)
     pieces[0], pieces[20] = rewritten(pieces[0], played=True), rewritten(pieces[20], held=0.3)
@@ -50,7 +51,7 @@ def test_shared_folds_score_as_folds_of_their_own(styles, kind, tuning_rows, mon
         ]
         for one, other in ((first.test, second.test), (first.train, second.train), windows):
             assert scores_for(first.classifiers["ridge"], one, classes) == pytest.approx(
-                scores_for(second.classifiers["ridge"], other, classes), abs=2e-3
+                scores_for(second.classifiers["ridge"], other, classes), abs=2e-3 if gram_rows else 1e-2
             )
         if kind is SourceAwareRidge:
             heads |= set(first.classifiers["ridge"].chosen_heads(first.test.features))
@@ -104,6 +105,19 @@ def test_a_gpu_factors_all_folds_at_once(styles, gpu):
         )
     fits = 10 * 4  # folds and heads, each of which sends its rows and gets its outputs
     assert gpu.operations.total() < 25 * fits and gpu.transfers.total() < 9 * fits
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("rank", [1, 10])
+def test_conjugate_gradients_give_what_factoring_gives(styles, rank, device, gpu, monkeypatch):
+    model, whole = encoded(styles, SourceAwareRidge([0.1], calibrate=False, accelerator=device))
+    factored, classes = fitted(styles, model, model.for_folds(whole), 2)
+    monkeypatch.setattr(submatrix, "MAX_GRAM_ROWS", 0)
+    monkeypatch.setattr(gram, "_MAX_RANK", rank)
+    for first, second in zip(factored, fitted(styles, model, model.for_folds(whole), 2)[0], strict=True):
+        assert scores_for(second.classifiers["ridge"], second.test, classes) == pytest.approx(
+            scores_for(first.classifiers["ridge"], first.test, classes), abs=3e-3
+        )
 
 
 @pytest.mark.parametrize("size", [40, 700])
