@@ -1,14 +1,19 @@
 """Every command, kind of word, model and classifier, through the command line and the Python API.
 
     python -m benchmarks.product [--inputs small large]
+    python -m benchmarks.product --against CHECKOUT --corpora DIR [--jobs demo predict] [--repeats 3]
 
 The inputs come with music21, and nothing was tuned on them: a sample of its Monteverdi, trecento, O'Neill's
 and Palestrina sets, and all of those sets. Command times include start-up, and peak memory is that of the
 largest process. `train` runs 10 folds once. API times are for one fit, once the libraries have loaded.
+
+With `--against`, whole jobs are timed in this checkout and the other in turn, after a run that compiles each
+one's kernels. DIR holds the corpora `kern19` and `quartets`. A time is the median of the repeats.
 """
 
 import os
 import shutil
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +23,7 @@ from unittest import mock
 
 import muselets as api
 from benchmarks.measure import Measured, muselets, parser_for, print_header, print_row, python
+from muselets.cores import available_cores
 from muselets.corpus.demo import demo_folder
 
 SETS = {"monteverdi": "*.mxl", "trecento": "*.xml", "oneills1850": "*.abc", "palestrina": "*.krn"}
@@ -48,6 +54,16 @@ CLASSIFIERS = {
     "profile": api.Profile,
 }
 QUERY = "E4 E4 F4 G4 G4 F4"
+# The corpus, or "" for the demo, and the settings of `train`. A job named for `predict` times that instead.
+JOBS = {
+    "attribution": ("kern19", "experiment=attribution"),  # from cold files
+    "predict": ("quartets", "experiment=attribution"),
+    "predict_default": ("quartets", "model=lda"),
+    "prodlda": ("", "model=prodlda"),
+    "kern19": ("kern19", "model=lda"),
+    "demo": ("", "model=lda k=10"),
+}
+WORD_JOBS = ("style", "remi")  # one `fit_transform` of the large inputs
 
 
 def copy_scores(folder: Path, is_small: bool) -> None:
@@ -138,10 +154,61 @@ def measure(scratch: Path) -> None:
         )
 
 
+def prepared(job: str, checkout: Path, corpora: Path, scratch: Path) -> Callable[[], Measured]:
+    """Warm the checkout up for the job, and return what runs it once."""
+    if job in WORD_JOBS:
+        from benchmarks.words import seconds
+
+        copy_scores(scratch / "scores", is_small=False)
+        return lambda: Measured(seconds(checkout, available_cores(), job, scratch / "scores", scratch), 0, {})
+
+    def run(command: str, corpus: str, *settings: str) -> Measured:
+        with mock.patch.dict(os.environ, PYTHONPATH=str(checkout)):
+            return muselets(scratch, command, *[f"data.path={corpora / corpus}"] * bool(corpus), *settings)
+
+    corpus, settings = JOBS[job][0], JOBS[job][1].split()
+    first = run(
+        "train", "quartets" if job == "attribution" else corpus, *settings, "cv.folds=2", "cv.repeats=1"
+    )
+    if job == "attribution":
+        return lambda: run("train", corpus, *settings, f"cache_dir={tempfile.mkdtemp(dir=scratch)}")
+    if job.startswith("predict"):
+        predict = partial(run, "predict", corpus, f"checkpoint={first.metrics['checkpoint']}")
+        predict()
+        return predict
+    return partial(run, "train", corpus, *settings)
+
+
+def compare(jobs: list[str], other: Path, corpora: Path, repeats: int) -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled once
+    print_header(
+        "Job", f"{other.name}, s", "Here, s", "Ratio", f"{other.name}, MB", "Here, MB", "Every run, s"
+    )
+    for job in jobs:
+        with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
+            sides = (other, theirs), (Path(__file__).resolve().parents[1], ours)
+            runs = [prepared(job, checkout, corpora, Path(scratch)) for checkout, scratch in sides]
+            results = list(zip(*([run() for run in runs] for _ in range(repeats)), strict=True))
+        before, after = (statistics.median(each.seconds for each in side) for side in results)
+        peaks = (f"{side[0].megabytes:,.0f}" if side[0].megabytes else "" for side in results)
+        every = "; ".join(" ".join(f"{each.seconds:.1f}" for each in side) for side in results)
+        print_row(job, f"{before:.1f}", f"{after:.1f}", f"{before / after:.2f}x", *peaks, every)
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--inputs", nargs="+", choices=["small", "large"], default=["small", "large"])
-    for size in parser.parse_args().inputs:
+    parser.add_argument("--against", type=Path, help="a checkout of the commit to compare with")
+    parser.add_argument("--corpora", type=Path, default=Path(), help="the folder that holds the corpora")
+    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, *WORD_JOBS], default=[*JOBS, *WORD_JOBS])
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if options.against:
+        if not (options.against / "muselets").is_dir():  # or the installed package would be timed twice
+            parser.error(f"{options.against} is not a checkout of muselets")
+        compare(options.jobs, options.against.resolve(), options.corpora.resolve(), options.repeats)
+        return
+    for size in options.inputs:
         with tempfile.TemporaryDirectory() as scratch:
             copy_scores(Path(scratch, "scores"), size == "small")
             measure(Path(scratch))
