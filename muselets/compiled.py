@@ -53,9 +53,8 @@ def _digest(name: str) -> str:
     names = [name]
     for each in names:
         names += [imported for imported in _source_and_imports(each)[1] if imported not in names]
-    return hashlib.sha256(
-        "".join(_source_and_imports(each)[0] for each in sorted(names)).encode()
-    ).hexdigest()
+    sources = (_source_and_imports(each)[0] for each in sorted(names))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()
 
 
 @cache

@@ -270,19 +270,14 @@ def _corpus(
     pairs = link_versions(pieces, signatures, copies, cache if versions else None)
     names_from, names = _group_names(members, plan) if by_name else ("", [])
     groups = join_groups(len(members), pairs, (map(folded, each) for each in names))
-    splits = (
-        [labelling.agreed_split(member.path, member.rows) for member in members]
-        if "split" in plan.roles
-        else []
-    )
+    splits = [labelling.agreed_split(each.path, each.rows) for each in members if "split" in plan.roles]
 
     notices = plan.notices + labelling.lookalike_labels(labels) + _duplicate_notices(members, copies)
-    if any(splits):
-        notices += [
-            Notice("row with no split", member.path, f"row {member.rows[0].line} has no split")
-            for member, split in zip(members, splits, strict=True)
-            if member.rows and not split
-        ]
+    for member, split in zip(members, splits, strict=True) if any(splits) else ():
+        if member.rows and not split:
+            notices.append(
+                Notice("row with no split", member.path, f"row {member.rows[0].line} has no split")
+            )
     return Corpus(
         root=plan.root,
         pieces=pieces,

@@ -123,9 +123,7 @@ class Sketch(NamedTuple):
         new, folded_gaps = marked[first] & 128, np.zeros(len(struck), np.uint8)
         folded_gaps[begins(struck // 12)] = gaps[gaps > 0]
         classes = ((struck % 12).astype(np.uint8) | new).tobytes()
-        return self._replace(
-            size=int(np.count_nonzero(new)), marked_pitches=classes, gaps=folded_gaps.tobytes()
-        )
+        return type(self)(int(np.count_nonzero(new)), self.performed, classes, folded_gaps.tobytes())
 
     def stretch_starts(self) -> list[int]:
         """Where to sample the piece: at even steps through its new material."""

@@ -293,15 +293,9 @@ def _tidied(fields: list[str], columns: int) -> list[str]:
     return [field or null for field in fields[:columns]]
 
 
-def _hold_over_gaps(
-    onset: np.ndarray,
-    duration: np.ndarray,
-    pitch: np.ndarray,
-    part: np.ndarray,
-    tied_on: np.ndarray,
-    tied_back: np.ndarray,
-) -> None:
+def _hold_over_gaps(notes: Notes, tied_on: np.ndarray, tied_back: np.ndarray) -> None:
     """Lengthen each note with a disjunct tie, [[, as far as its next note, if the tie arrives there."""
+    onset, duration, pitch, part = notes.onset, notes.duration, notes.pitch, notes.part
     order = np.lexsort((onset, pitch, part))
     head, tail = order[:-1], order[1:]
     joined = (tied_on[head] == DISJUNCT) & (tied_back[tail] > 0)
@@ -427,8 +421,6 @@ class _Score:
         lengths = [(stop - start) / TICKS_PER_QUARTER for start, stop in edges]
         bars = numbered_bars(lengths, self.meters, self.printed)
         part, staff, voice, percussion = np.array(places(self.spines, parts)).take(lane.astype(int), 0).T
-        if (tied_on == DISJUNCT).any():
-            _hold_over_gaps(onset, duration, pitch, part, tied_on, tied_back)
         notes = Notes.from_columns(
             onset=onset / TICKS_PER_QUARTER,
             duration=duration / TICKS_PER_QUARTER,
@@ -442,6 +434,8 @@ class _Score:
             unpitched=unpitched + percussion,
             hidden=hidden,
         )
+        if (tied_on == DISJUNCT).any():
+            _hold_over_gaps(notes, tied_on, tied_back)
         names = [
             next((track.name for track in tracks if track.name), tracks[0].instrument) for tracks in parts
         ]

@@ -10,7 +10,6 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
-from operator import truediv
 
 import numpy as np
 
@@ -279,9 +278,8 @@ class _Reader:
                 if abs(drift) > _ROUNDING:
                     now, drift = now + drift, 0.0
             elif tag == "Tuplet":
-                ratio = truediv(
-                    *(_whole(event.findtext(name), name) for name in ("normalNotes", "actualNotes"))
-                )
+                normal = _whole(event.findtext("normalNotes"), "normalNotes")
+                ratio = normal / _whole(event.findtext("actualNotes"), "actualNotes")
                 if event.get("id") is None:
                     ratios.append(ratios[-1] * ratio)
                 else:

@@ -74,9 +74,8 @@ def pitch_class_durations(notes: Notes, pieces: int = 1) -> np.ndarray:
 
 def classes_sounding(first: np.ndarray, stop: np.ndarray, pitch: np.ndarray, moments: int) -> np.ndarray:
     """Moments x 12: whether each pitch class sounds. A note does from moment `first` to before `stop`."""
-    entering, leaving = (
-        np.bincount(12 * at + pitch % 12, minlength=12 * (moments + 1)) for at in (first, stop)
-    )
+    entering = np.bincount(12 * first + pitch % 12, minlength=12 * (moments + 1))
+    leaving = np.bincount(12 * stop + pitch % 12, minlength=len(entering))
     return (entering - leaving).reshape(-1, 12).cumsum(axis=0)[:-1] > 0
 
 

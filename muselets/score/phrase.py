@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +55,8 @@ def phrase_in(piece: Piece, rows: np.ndarray) -> Phrase:
     pitches = pitches_of(notes, estimate_key(piece.notes))
     starts = np.flatnonzero(np.diff(chord_numbers(notes), prepend=-1))
     lengths = np.append(np.diff(notes.onset[starts]), notes.duration[starts[-1] :].max())
-    chords = zip(starts, [*starts[1:], len(notes)], lengths.tolist(), strict=True)
-    return Phrase(
-        tuple(Event(tuple(sorted(set(pitches[a:b]))), _note_value(length)) for a, b, length in chords)
-    )
+    chords = (tuple(sorted(set(pitches[first:stop]))) for first, stop in pairwise([*starts, len(notes)]))
+    return Phrase(tuple(map(Event, chords, map(_note_value, lengths.tolist()))))
 
 
 def _note_value(quarters: float) -> Fraction:

@@ -85,9 +85,8 @@ class WordsInPlace:
             return struck if len(struck) else rows
         line = getattr(self._material, view.material)
         if view.material == "melodies":
-            is_own = np.isin(
-                notes.onset[struck] + 1j * notes.pitch[struck], self._staff_line(word.part[0], word.staff[0])
-            )
+            own = line.notes[(line.notes.part == word.part[0]) & (line.notes.staff == word.staff[0])]
+            is_own = np.isin((notes.onset + 1j * notes.pitch)[struck], own.onset + 1j * own.pitch)  # as pairs
         else:
             pitch_of_attack = np.full(len(line.attacks), -1)
             pitch_of_attack[line.attack] = line.pitch
@@ -120,11 +119,6 @@ class WordsInPlace:
         if not isinstance(self.words, StyleWords | PerformanceWords):
             return None
         return _STYLE_VIEWS.get(self.words.views[word.view[0]])
-
-    def _staff_line(self, part: int, staff: int) -> np.ndarray:
-        """Onsets and pitches as complex numbers, which `isin` can compare in pairs."""
-        line = self._material.melodies.notes
-        return (line.onset + 1j * line.pitch)[(line.part == part) & (line.staff == staff)]
 
     def _chords(self, rows: np.ndarray, start: float) -> list[tuple[Pitch, ...]]:
         """Notes that are held over from before `start` join the first chord."""

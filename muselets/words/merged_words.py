@@ -38,6 +38,10 @@ class Texts:
     opens: np.ndarray
     sizes: np.ndarray  # of each piece
 
+    @classmethod
+    def of(cls, batch: Batch, units: Found, opens: np.ndarray) -> "Texts":
+        return cls(units.words.symbols[units.words.first], opens, np.bincount(units.piece, None, len(batch)))
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -80,10 +84,8 @@ class MergedWords(BatchTokeniser):
         if isinstance(pieces, Texts):
             return pieces
         self.check()
-        columns = map_on_cores(
-            lambda each: _columns(*self.units(each), each), batches(require_pieces(pieces))
-        )
-        return Texts(*map(np.concatenate, zip(*columns, strict=True)))
+        texts = map_on_cores(lambda each: Texts.of(each, *self.units(each)), batches(require_pieces(pieces)))
+        return Texts(*map(np.concatenate, zip(*(vars(each).values() for each in texts), strict=True)))
 
     def learn(self, pieces: Any) -> Tally:
         self.check()
@@ -99,7 +101,7 @@ class MergedWords(BatchTokeniser):
 
     def find(self, batch: Batch) -> Iterator[Found]:
         units, opens = self.units(batch)
-        (found,) = self._words(Texts(*_columns(units, opens, batch)))
+        (found,) = self._words(Texts.of(batch, units, opens))
         first, of_units = found.words.first, units.places()
         places = {
             **{name: shared(of_units[name], first) for name in ("part", "staff")},
@@ -117,11 +119,6 @@ class MergedWords(BatchTokeniser):
             return np.full(len(symbols), UNKNOWN)
         at = np.minimum(np.searchsorted(self.alphabet_, symbols), len(self.alphabet_) - 1)
         return np.where(self.alphabet_[at] == symbols, at, UNKNOWN)
-
-
-def _columns(units: Found, opens: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Those of `Texts`."""
-    return units.words.symbols[units.words.first], opens, np.bincount(units.piece, minlength=len(batch))
 
 
 def learn_merges(

@@ -125,9 +125,8 @@ class Found(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Found":
         """Every one of the places must be an array."""
-        return Found(
-            self.words[rows], self.piece[rows], lambda: {k: v[rows] for k, v in self.places().items()}
-        )
+        words, piece, places = self
+        return Found(words[rows], piece[rows], lambda: {name: each[rows] for name, each in places().items()})
 
     def in_view(self, view: int) -> Self:
         self.words.view[:] = view

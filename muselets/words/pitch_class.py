@@ -92,8 +92,5 @@ def _chord(bits: int) -> Phrase:
     # Name the set as compactly as the line of fifths allows: F A♭ C, but E G♯ B.
     spreads = np.ptp(fifths_of(classes, _WINDOWS[:, None]), axis=1) if bits else np.zeros(1)
     lowest = int(_WINDOWS[spreads.argmin()])
-    return Phrase(
-        (Event(tuple(Pitch.spelled(60 + pc, lowest) for pc in classes.tolist())),),
-        has_rhythm=False,
-        is_set=True,
-    )
+    pitches = tuple(Pitch.spelled(60 + pitch_class, lowest) for pitch_class in classes.tolist())
+    return Phrase((Event(pitches),), has_rhythm=False, is_set=True)

@@ -288,10 +288,9 @@ class Movement:
                 sounded = now + length
             if ids:
                 printed = self._layers.heads[heads[0]].staff if heads else ON_OWN_STAFF
+                place = _Place(bar, now, home if printed == ON_OWN_STAFF else printed)
                 for name in ids:
-                    self._places.setdefault(
-                        name, _Place(bar, now, home if printed == ON_OWN_STAFF else printed)
-                    )
+                    self._places.setdefault(name, place)
             now += length
         self._reaches.append((now, sounded))
 

@@ -11,6 +11,7 @@ from muselets.errors import MuseletsError
 from muselets.score import Piece
 from muselets.score.batch import Batch
 from muselets.score.phrase import Phrase
+from muselets.sentences import listed
 from muselets.words.base import BatchTokeniser
 from muselets.words.occurrences import Found
 from muselets.words.performance.playing import has_dynamics, is_performed, measure
@@ -189,10 +190,10 @@ def performance_notices(pieces: Sequence[Piece], labels: Sequence[str], words: o
     if shares and max(shares.values()) - min(shares.values()) >= 0.5:
         middle = (max(shares.values()) + min(shares.values())) / 2
         lacking = [name for name, share in shares.items() if share < middle]
-        listed = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else "")
         notices.append(
-            f"Only some labels have performance data: few or no pieces of {listed} do. The result may show "
-            "how the files were made, and not the music. Compare it with experiment=attribution."
+            f"Only some labels have performance data: few or no pieces of {listed(lacking, 5)} do. "
+            "The result may show how the files were made, and not the music. "
+            "Compare it with experiment=attribution."
         )
     else:
         notices.append(

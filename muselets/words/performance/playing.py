@@ -92,12 +92,8 @@ class _Playing:
         return self.notes.piece[rows], places
 
     def at_chords(self, first: np.ndarray, last: np.ndarray) -> Where:
-        bar = self.notes.bar[self.first]
-        return self.piece[first], lambda: {
-            "bar": bar[first],
-            "start": self.onset[first],
-            "end": self.end[last],
-        }
+        bar, start, end = self.notes.bar[self.first], self.onset, self.end
+        return self.piece[first], lambda: {"bar": bar[first], "start": start[first], "end": end[last]}
 
 
 class _Passages(NamedTuple):
@@ -127,14 +123,11 @@ def measure(batch: Batch) -> dict[str, tuple[Where, tuple[np.ndarray, ...]]]:
     gesture, passage = play.passages(0, _GESTURE), play.passages(0, _PASSAGE)
     section = play.passages(_SECTION / 2, _SECTION / 2)
     gestures, passages, sections = (play.at_chords(p.first, p.stop - 1) for p in (gesture, passage, section))
-    pair, triple, together = (
-        run_starts(play.piece, 2),
-        run_starts(play.piece, 3),
-        np.flatnonzero(play.size > 1),
-    )
+    pair, triple = run_starts(play.piece, 2), run_starts(play.piece, 3)
+    together = np.flatnonzero(play.size > 1)
     notes, pairs, chords = play.at_notes(), play.at_chords(pair, pair + 1), play.at_chords(together, together)
     bass = play.outer(-bottom, 3, 0)
-    (tune, next_tune), (low, next_low) = play.steps(play.outer(top, 2, 4)), play.steps(bass)
+    (tune, then), (low, next_low) = play.steps(play.outer(top, 2, 4)), play.steps(bass)
     level, passage_level = gesture.mean(velocity), passage.mean(velocity)
     steps = np.diff(np.maximum.reduceat(velocity, play.first))
     is_pedalled = play.damped > play.released
@@ -145,6 +138,7 @@ def measure(batch: Batch) -> dict[str, tuple[Where, tuple[np.ndarray, ...]]]:
     under = np.maximum(bass.searchsorted(every, "right") - 1, bass.searchsorted(first_rows(play.piece)))
     followed = np.flatnonzero(passage.stop < play.stop)
     after = passage.stop[followed]
+    swell = passage_level[after] - passage_level[followed]
     return {
         "loudness": (notes, (velocity,)),
         "register_loudness": (notes, (pitch, velocity)),
@@ -152,19 +146,13 @@ def measure(batch: Batch) -> dict[str, tuple[Where, tuple[np.ndarray, ...]]]:
         "accent": (notes, (_accents(velocity, play.notes.piece),)),
         "shading": (play.at_chords(triple, triple + 2), (steps[triple], steps[triple + 1])),
         "dynamic_range": (gestures, (level, np.sqrt(np.maximum(gesture.mean(velocity**2) - level**2, 0)))),
-        "swell": (
-            play.at_chords(followed, passage.stop[after] - 1),
-            (passage_level[after] - passage_level[followed],),
-        ),
+        "swell": (play.at_chords(followed, passage.stop[after] - 1), (swell,)),
         "balance": (chords, ((velocity[play.top] - velocity[play.bottom])[together],)),
         "mode_loudness": (sections, (mode, section.mean(velocity))),
         "mood": (passages, (triad // 12, passage.rate, passage_level)),
         "speed": (passages, (passage.rate,)),
         "mode_speed": (sections, (mode, section.rate)),
-        "melody_pace": (
-            play.at_chords(tune, next_tune),
-            tuple(x[next_tune] - x[tune] for x in (top, struck)),
-        ),
+        "melody_pace": (play.at_chords(tune, then), (top[then] - top[tune], struck[then] - struck[tune])),
         "figure_pace": (pairs, (np.diff(top)[pair], gap[pair])),
         "bass_pace": (play.at_chords(low, next_low), (struck[next_low] - struck[low],)),
         "rubato": (pairs, (gap[pair + 1] / gap[pair],)),

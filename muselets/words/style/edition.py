@@ -26,9 +26,8 @@ def find_staves(attacks: Attacks) -> Found:
     notes = attacks.notes
     staff, count = staff_places(ranks(staff_keys(notes)), notes.piece)
     is_high = notes.pitch > medians(notes.pitch, notes.piece)
-    return attacks.words(
-        attacks.of_note[None], np.minimum(count, Voices.MOST), np.minimum(staff, Voices.MOST - 1), is_high
-    )
+    staff, count = np.minimum(staff, Voices.MOST - 1), np.minimum(count, Voices.MOST)
+    return attacks.words(attacks.of_note[None], count, staff, is_high)
 
 
 def read_staves(count: int, staff: int, is_high: int) -> Reading:
