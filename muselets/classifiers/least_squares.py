@@ -5,6 +5,7 @@ For each column of targets y, the regression minimises sum_i s_i (y_i - w.x_i - 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -184,7 +185,7 @@ class KernelRidge:
         With G the matrix that takes the targets to the coefficients a, a group's residuals are inv(G_gg) a_g.
         No two stacked problems may have a group's number in common, and padding has -1.
         """
-        roots, groups = _inverse_transpose(self.factor).flatten(0, -2), groups.ravel()
+        roots, groups = self._roots.flatten(0, -2), groups.ravel()
         frees_intercept = (self.per_intercept / self.per_intercept.sum(-2, keepdim=True).sqrt()).flatten(
             0, -2
         )
@@ -198,6 +199,18 @@ class KernelRidge:
                 blocks = (own @ own.mT).double() - shift * shift.mT
                 outputs[rows] -= torch.linalg.solve_ex(blocks, coefficients[rows])[0]
         return outputs.view_as(self.targets)
+
+    @cached_property
+    def _roots(self) -> Tensor:
+        """The factor's inverse, transposed. Solving by blocks skips its zeros, two thirds of the work."""
+        factor, size = self.factor, self.factor.shape[-1]
+        inverse = factor.new_zeros(factor.shape)
+        for start in range(0, size, _INVERSE_BLOCK):
+            width = min(_INVERSE_BLOCK, size - start)
+            identity = torch.eye(size - start, width, dtype=factor.dtype, device=factor.device)
+            block = torch.linalg.solve_triangular(factor[..., start:, start:], identity, upper=False)
+            inverse[..., start : start + width, start:] = block.mT
+        return inverse
 
 
 def stacked(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:
@@ -222,17 +235,6 @@ def regression(features: Matrix | Submatrix, device: str) -> DenseRegression | D
     if isinstance(features, np.ndarray):
         return DenseRegression(features, device)
     return DualRegression(features if isinstance(features, Submatrix) else Submatrix.of(features), device)
-
-
-def _inverse_transpose(factor: Tensor) -> Tensor:
-    """Of a lower triangle. Solving a block at a time skips the zeros, which are two thirds of the work."""
-    inverse, size = factor.new_zeros(factor.shape), factor.shape[-1]
-    for start in range(0, size, _INVERSE_BLOCK):
-        width = min(_INVERSE_BLOCK, size - start)
-        identity = torch.eye(size - start, width, dtype=factor.dtype, device=factor.device)
-        block = torch.linalg.solve_triangular(factor[..., start:, start:], identity, upper=False)
-        inverse[..., start : start + width, start:] = block.mT
-    return inverse
 
 
 def discriminant(features: Tensor, members: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
