@@ -165,10 +165,12 @@ def test_stops_early_and_keeps_the_best_round(tmp_path):
     assert len(events.Scalars("loss")) == len(seen) and events.Scalars("perplexity")
 
 
-def test_repeats_exactly_in_threads_and_leaves_global_state_alone():
+def test_repeats_exactly_in_threads_and_leaves_global_state_alone(monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)
+
     def global_state():
         stores = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-        return stores, list(pyro.get_param_store().keys())
+        return stores, list(pyro.get_param_store().keys()), torch.distributions.Distribution._validate_args
 
     before, alone = global_state(), quick().fit(COUNTS)
     with ThreadPoolExecutor(3) as pool:

@@ -180,10 +180,8 @@ class LDA(TopicModel):
         else:
             self.check()
             counts, pieces, steps = self._new_counts(X), self.n_pieces_, self.n_steps_
-            estimate, seen = (
-                self._estimate(self._device(counts, "cpu")),
-                self.seen_words_ | seen_words(counts),
-            )
+            estimate = self._estimate(self._device(counts, "cpu"))
+            seen = self.seen_words_ | seen_words(counts)
         if total_pieces is not None:
             check_whole("total_pieces", total_pieces, counts.shape[0])
         if counts.nnz:
@@ -234,9 +232,8 @@ class LDA(TopicModel):
     def _estimate(self, device: Device) -> Estimate:
         priors = device.put(np.array([[*self.alpha_, self.eta_, self.components_.shape[1]]], np.float64))
         estimate = Estimate(device, None, priors, self.alpha is None, self.eta is None)
-        estimate.word_topics = estimate.table(
-            device.put((self.components_.T[None] - np.float32(self.eta_)).clip(min=0))
-        )
+        counts = (self.components_.T - np.float32(self.eta_)).clip(min=0)
+        estimate.word_topics = estimate.table(device.put(counts[None]))
         return estimate
 
     def _keep(

@@ -6,6 +6,7 @@ The weights are plain torch parameters, so nothing enters Pyro's global store.
 import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyro.infer import TraceMeanField_ELBO
 from pytorch_lightning import LightningDataModule, LightningModule
 from scipy.special import softmax
 from torch import Generator, Tensor, nn
+from torch.distributions import Distribution
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader, Sampler
 from torchmetrics import MeanMetric
@@ -96,7 +98,10 @@ class ProdLDAModule(LightningModule):
     def loss(self, batch: Batch) -> Tensor:
         """Minus the evidence lower bound per piece, summed over the fits."""
         posterior = self._encode(batch)  # before the lock, so that other threads need not wait for it
-        with _one_trace_at_a_time, pyro.validation_enabled(False):  # each check would wait for the device
+        with _one_trace_at_a_time, ExitStack() as stack:
+            # Each of Pyro's checks would wait for the device. Its switch overwrites torch's own.
+            stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+            stack.enter_context(pyro.validation_enabled(False))
             return self.elbo.differentiable_loss(self.model, self.guide, batch, *posterior)
 
     def on_train_epoch_start(self) -> None:
@@ -108,9 +113,8 @@ class ProdLDAModule(LightningModule):
         loss = self.loss(batch)
         self.train_loss.update(loss.detach())
         if self.trainer.is_last_batch:  # `self.log` at every step would add a fifth to a small fit
-            self.log(
-                "loss", self.train_loss.compute(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True
-            )
+            mean = self.train_loss.compute()
+            self.log("loss", mean, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
             self.train_loss.reset()
         return loss
 
