@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -162,10 +163,18 @@ class ProdLDA(TopicModel):
             parts = max(-(-len(alike) // max(most, 1)), cores if device.type == "cpu" else 1)
             stacks += np.array_split(alike, min(parts, len(alike)))
 
-        def train(stack: np.ndarray) -> None:
-            self._train([models[number] for number in stack], [tasks[number] for number in stack])
+        def stop_if_abandoned(*_: Any) -> None:  # after Ctrl-C or an error; a thread would train to the end
+            if not stacks:
+                raise CancelledError
 
-        list(map_on_cores(train, stacks, max_threads=cores if device.type == "cpu" else 1))
+        def train(stack: np.ndarray) -> None:
+            monitor = Monitor(on_round=stop_if_abandoned)
+            self._train([models[number] for number in stack], [tasks[number] for number in stack], monitor)
+
+        try:
+            list(map_on_cores(train, stacks, max_threads=cores if device.type == "cpu" else 1))
+        finally:
+            stacks.clear()
         return iter(models)
 
     def transform(self, X: Any) -> np.ndarray:
@@ -202,7 +211,7 @@ class ProdLDA(TopicModel):
         work_per_step = task.shape.words * (3 * self.batch_size * self.k + 10 * self.hidden)
         return choose_device(self._trainer_options()["accelerator"], work_per_step * task.shape.steps)
 
-    def _train(self, models: list[Self], tasks: list["Task"], monitor: Monitor | None = None) -> None:
+    def _train(self, models: list[Self], tasks: list["Task"], monitor: Monitor | None) -> None:
         from pytorch_lightning.callbacks import EarlyStopping
 
         from muselets.training.trainer import fit
