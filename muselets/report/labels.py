@@ -1,7 +1,7 @@
 """What sets the labels apart: their topics, their tree, and the passages and words that mark them."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from muselets.report.pitches import finds_keys
 from muselets.report.predict import Telling, telling
 from muselets.sentences import counted
 from muselets.studies.dictionary import Marker
-from muselets.studies.study import Study
 from muselets.words.base import Tokeniser
+
+if TYPE_CHECKING:  # `analyze` uses this module, and needs no torch
+    from muselets.studies.study import Study
 
 _CHORD_LABELS, _CHORD_TOPICS = 20, 16
 _GRID_LABELS, _GRID_TOPICS = 40, 36
@@ -68,7 +70,7 @@ def add_label_tree(page: Page, corpus: Corpus, tree: LabelTree | None) -> None:
         page.limit(len(set(corpus.labels) - {""}), len(tree.labels), "The tree has {} labels", rest)
 
 
-def label_passages(page: Page, study: Study) -> dict[str, list[Example]]:
+def label_passages(page: Page, study: "Study") -> dict[str, list[Example]]:
     """Each label's strongest passage in each of its works that were recognised most surely when unseen."""
     if (found := study.out_of_fold()) is None:
         return {}

@@ -52,6 +52,12 @@ def topic_cards(page: Page, study: Study) -> list[Card]:
     def engraved(words: list[TopicWord]) -> list[Word]:
         return [page.word(word.name, word.phrase, f"{word.probability:.1%}") for word in words[:_WORDS]]
 
+    def typical(topic: TopicSummary, row: int, engrave: bool) -> Typical:
+        share = float(study.encoded.features[row, topic.number - 1])
+        bars = _best_bars(page, study, topic.number - 1, row) if engrave else None
+        return Typical(row, title_of(row), study.corpus.labels[row], share, bars)
+
+    title_of = distinct_titles(study.corpus)
     excerpts = 1 if len(topics) >= _MANY_TOPICS else 2
     return [
         Card(
@@ -59,10 +65,7 @@ def topic_cards(page: Page, study: Study) -> list[Card]:
             topic_colour(topic.number - 1) if len(topics) <= len(TOPICS) else None,
             engraved(topic.probable),
             engraved(topic.distinctive),
-            [
-                _typical(page, study, topic, row, rank < excerpts)
-                for rank, row in enumerate(_truly_typical(study, topic))
-            ],
+            [typical(topic, row, rank < excerpts) for rank, row in enumerate(_truly_typical(study, topic))],
         )
         for topic in topics
     ]
@@ -74,13 +77,6 @@ def _truly_typical(study: Study, topic: TopicSummary) -> list[int]:
     shares = study.encoded.mixtures[topic.typical, topic.number - 1]
     least = max(shares.max() / 3, _LEAST_SHARE)
     return [row for row, share in zip(topic.typical, shares, strict=True) if share >= least]
-
-
-def _typical(page: Page, study: Study, topic: TopicSummary, row: int, engrave: bool) -> Typical:
-    assert study.encoded.mixtures is not None
-    share = float(study.encoded.mixtures[row, topic.number - 1])
-    bars = _best_bars(page, study, topic.number - 1, row) if engrave else None
-    return Typical(row, distinct_titles(study.corpus)(row), study.corpus.labels[row], share, bars)
 
 
 def _best_bars(page: Page, study: Study, topic: int, row: int) -> Bars | None:

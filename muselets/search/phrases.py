@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muselets.checks import check_choice, check_whole
+from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.errors import MuseletsError
+from muselets.score import Piece
 from muselets.score.key import Key
 from muselets.score.phrase import Phrase
 from muselets.score.piece import UNSPELLED
@@ -333,39 +335,48 @@ def _turns(keys: np.ndarray) -> np.ndarray:
     return turns
 
 
-def _build(corpus: Corpus, collection: Collection) -> Arrays:
+def _columns(piece: Piece, key: int) -> tuple[Arrays, list[Any]]:
+    """One piece's part of the index, in its own rows, and its names."""
     from muselets.search.voices import voices_of  # compiled code, which a query does without
 
+    notes = piece.notes
+    pitched = np.flatnonzero(~(notes.grace | notes.unpitched)).astype(np.int32)
+    voices, onset = voices_of(notes.pitched()), notes.onset.astype(np.float32)
+    onset[pitched] = voices.onset
+    played_bar = piece.bars.index_at(notes.onset + notes.overhang)
+    numbers = "\0".join(number.replace("\0", "") for number in piece.bars.number)
+    return {
+        "pitch": quarter_tones(notes.pitch),
+        "step": step_of(note_fifths(notes, Key.numbered(key))).astype(np.int8),
+        "onset": onset,
+        "bar": _narrowed(np.where(notes.step == UNSPELLED, played_bar, notes.bar)),
+        "part": _narrowed(notes.part),
+        "staff": _narrowed(notes.staff),
+        "written": pitched[voices.written],
+        "followed": pitched[voices.followed],
+        "written_ends": voices.written_ends,
+        "followed_ends": voices.followed_ends,
+        "junctions": voices.junctions.astype(np.int32),
+    }, [piece.parts, numbers, piece.has_bars]
+
+
+def _build(corpus: Corpus, collection: Collection) -> Arrays:
     columns, names, first_note, followed = [], [], [0], 0
-    for row, piece in enumerate(corpus.pieces):
-        notes = piece.notes
-        pitched = np.flatnonzero(~(notes.grace | notes.unpitched))
-        voices, onset = voices_of(notes.pitched()), notes.onset.astype(np.float32)
-        onset[pitched] = voices.onset
-        played_bar = piece.bars.index_at(notes.onset + notes.overhang)
-        columns.append(
-            {
-                "pitch": quarter_tones(notes.pitch),
-                "step": step_of(note_fifths(notes, Key.numbered(corpus.keys[row]))).astype(np.int8),
-                "onset": onset,
-                "bar": _narrowed(np.where(notes.step == UNSPELLED, played_bar, notes.bar)),
-                "part": _narrowed(notes.part),
-                "staff": _narrowed(notes.staff),
-                "written": _narrowed(pitched[voices.written] + first_note[-1]),
-                "followed": _narrowed(pitched[voices.followed] + first_note[-1]),
-                "written_ends": voices.written_ends,
-                "followed_ends": voices.followed_ends,
-                "junctions": (voices.junctions + followed).astype(np.int32),
-            }
-        )
-        numbers = "\0".join(number.replace("\0", "") for number in piece.bars.number)
-        names.append([piece.parts, numbers, piece.has_bars])
-        first_note.append(first_note[-1] + len(notes))
-        followed += len(voices.followed)
-        collection.on_progress("Indexing", row + 1, len(corpus))
+    for own, its_names in map_on_cores(_columns, iter(corpus.pieces), corpus.keys):
+        for name, offset in (
+            ("written", first_note[-1]),
+            ("followed", first_note[-1]),
+            ("junctions", followed),
+        ):
+            own[name] += offset
+        columns.append(own)
+        names.append(its_names)
+        first_note.append(first_note[-1] + len(own["pitch"]))
+        followed += len(own["followed"])
+        collection.on_progress("Indexing", len(columns), len(corpus))
     arrays = {name: np.concatenate([each.pop(name) for each in columns]) for name in list(columns[0])}
 
-    note = np.concatenate([arrays.pop("written"), arrays.pop("followed")]).astype(np.int32)
+    note = np.concatenate([arrays.pop("written"), arrays.pop("followed")])
     pitch, followed_from = arrays["pitch"][note], len(note) - followed
     source, target = arrays.pop("junctions").T
     interval = pitch[followed_from:][target] - pitch[followed_from:][source]

@@ -130,11 +130,18 @@ def _follow(
                 if cost[other, j] < _JUNCTION_LIMIT:
                     others[new[j], nth], cost[other, j] = recent[other], np.inf
 
-        rest = now - end[recent]
-        recent = np.append(recent[rest < np.where(continued[recent], _LONGEST_SKIP, _LONGEST_REST)], new)
+        kept, size = np.empty(len(recent) + len(new), np.int64), 0
+        for note in recent:
+            kept[size] = note
+            size += now - end[note] < (_LONGEST_SKIP if continued[note] else _LONGEST_REST)
+        for at, note in enumerate(new):
+            kept[size + at] = note
+        recent = kept[: size + len(new)]
         if len(recent) > _MAX_RECENT:
             recent = recent[np.argsort(_LONGEST_REST * continued[recent] - end[recent])[:_MAX_RECENT]]
-        recent = recent[np.argsort(pitch[recent], kind="mergesort")]
+        for at in range(1, len(recent)):  # by insertion, as they are nearly in order
+            while at and pitch[recent[at - 1]] > pitch[recent[at]]:
+                recent[at - 1], recent[at], at = recent[at], recent[at - 1], at - 1
     return line, others
 
 
@@ -152,7 +159,6 @@ def _step_costs(
     """What it costs to go from each recent note to each new one, and whether a rest would lie between."""
     now = onset[new[0]]
     cost, rests = np.full((len(recent), len(new)), np.inf), np.zeros(len(recent), np.bool_)
-    held = recent[end[recent] > now + 1e-6]
     for i, tail in enumerate(recent):
         gap = now - end[tail]
         rests[i] = gap > _GAP * (now - onset[tail]) or end[tail] <= previous_onset + 1e-6
@@ -168,8 +174,9 @@ def _step_costs(
                 step += _OTHER_STAFF
             elif voice[note] != voice[tail]:
                 step += _OTHER_VOICE
-            for other in held:
-                if low < pitch[other] < high and end[other] - now > (end[note] - now) / 2:
+            for other in recent:
+                is_held = end[other] > now + 1e-6 and end[other] - now > (end[note] - now) / 2
+                if is_held and low < pitch[other] < high:
                     step += _CROSSING
             cost[i, j] = step
     return cost, rests

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +89,10 @@ class Dictionary(Result):
     def by_frequency(self) -> np.ndarray:
         return np.argsort(-self.totals, kind="stable")
 
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return self.words.get_feature_names_out()
+
     def tables(self) -> dict[str, Table]:
         header = ["rank", "word", "kind", "count", "pieces"]
         header += ["entropy_class", "entropy_within", "entropy_across"] if self.entropies else []
@@ -107,15 +112,12 @@ class Dictionary(Result):
                 ["label", "rank", "word", "correlation", *rates, "pieces"], rows
             )
         if self.export:
-            names, corpus = self.words.get_feature_names_out(), self.corpus
-            documents = piece_table(corpus, {"group": corpus.groups + 1})
-            tables["vocabulary"] = Table(["column", "word"], list(enumerate(names, start=1)))
+            documents = piece_table(self.corpus, {"group": self.corpus.groups + 1})
+            tables["vocabulary"] = Table(["column", "word"], list(enumerate(self._names, start=1)))
             tables["documents"] = Table(
                 ["row", *documents.header], lambda: ([n, *row] for n, row in enumerate(documents, 1))
             )
-            tables["words_by_bar"] = Table(
-                ["path", "tune", "label", "part", "bar", "words"], lambda: self._bar_rows(names)
-            )
+            tables["words_by_bar"] = Table(["path", "tune", "label", "part", "bar", "words"], self._bar_rows)
         return tables | (self.trends.tables() if self.trends else {})
 
     def metrics(self) -> dict[str, Any]:
@@ -163,12 +165,18 @@ class Dictionary(Result):
         listed = self.by_frequency[: None if self.export else _LISTED_WITHOUT_EXPORT]
         for rank, at in enumerate(listed.tolist(), start=1):
             view = views[words.vocabulary_.words.view[at]]
-            row = [rank, words.name(at), view, self.totals[at], self.pieces[at]]
+            row = [
+                rank,
+                self._names[at] if self.export else words.name(at),
+                view,
+                self.totals[at],
+                self.pieces[at],
+            ]
             if entropies:
                 row += [ENTROPY_CLASSES[entropies.kind[at]], entropies.within[at], entropies.across[at]]
             yield row
 
-    def _bar_rows(self, names: np.ndarray) -> Iterator[list[object]]:
+    def _bar_rows(self) -> Iterator[list[object]]:
         """One row per part and bar, with the vocabulary's words that start there."""
         corpus = self.corpus
         for path, tune, label, piece in zip(
@@ -178,7 +186,7 @@ class Dictionary(Result):
             column = self.words.vocabulary_.columns(found.codes())
             order = np.lexsort((found.start, found.view, found.bar, found.part))
             order = order[column[order] != UNKNOWN]
-            part, bar, named = found.part[order], found.bar[order], names[column[order]].tolist()
+            part, bar, named = found.part[order], found.bar[order], self._names[column[order]].tolist()
             starts = np.flatnonzero(np.diff(part, prepend=-2) | np.diff(bar, prepend=-1)).tolist()
             for start, stop in zip(starts, [*starts[1:], len(order)], strict=False):
                 place = part[start] + 1 if part[start] >= 0 else "all", piece.bars.number[bar[start]]

@@ -52,11 +52,12 @@ def test_the_script_ends_after_its_output_and_other_exit_handlers(styles_folder,
         assert (done.returncode, done.stdout.endswith("farewell\n")) == (status, status == 0)
 
 
-def test_predict_and_search_never_load_lightning(muselets_cli, styles_folder):
+def test_predict_analyze_and_search_never_load_lightning(muselets_cli, styles_folder):
     data = f"data.path={styles_folder}"
     checkpoint = muselets_cli("train", data, "k=3", "cv.folds=2", "cv.repeats=1").metrics["checkpoint"]
     heavy = {"pytorch_lightning", "torchmetrics", "pyro", "music21"}
     assert not imported("predict", data, f"checkpoint={checkpoint}")[0] & heavy
+    assert not imported("analyze", data)[0] & (heavy | {"torch"})
     assert not imported("search", data, "query=D4 E4 F4")[0] & (heavy | {"torch"})
 
 
