@@ -9,6 +9,8 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from sklearn.base import RegressorMixin
+
 from muselets import report
 from muselets.classifiers.base import Classifier
 from muselets.classifiers.regression import RidgeRegression
@@ -38,6 +40,8 @@ def execute(run: Run) -> float | None:
     model, cv = build_model(settings), CrossValidation(**settings["cv"])
     if settings["target"]:
         return _train_regressor(run, _regressor_of(run, model), cv, loggers)
+    if any(isinstance(each, RegressorMixin) for each in model.named_classifiers.values()):
+        raise MuseletsError("This model estimates a number, so it needs target=COLUMN, such as target=year")
     if model.topics is None and not model.named_classifiers:
         raise MuseletsError(
             "model=none with classifier=none leaves nothing to fit. For words alone, see `muselets analyze`"

@@ -9,7 +9,7 @@ from muselets.evaluation.topic_summary import largest
 from muselets.pipeline.regression import MusicRegressor
 from muselets.report.figures.bars import evidence_bars
 from muselets.report.figures.courses import estimate_scatter
-from muselets.report.method import describe, explain_words
+from muselets.report.method import describe
 from muselets.report.page import Page, Report, Word, piece_file, piece_title
 from muselets.report.predict import MAX_EXPLAINED, Telling, telling_sides
 from muselets.report.trends import trend_section
@@ -82,8 +82,9 @@ def estimation_report(result: Estimation, findings: Sequence[Finding]) -> Report
             (piece_title(corpus, row), piece_file(corpus, row))
             for row in range(min(len(corpus), _MAX_LISTED))
         ],
+        has_truth=not np.isnan(result.truth).all(),
+        has_doubts=any(result.estimates.doubts),
         datings=datings,
-        about_words=explain_words(model.words) if model.encoder_.reads_words else "",
         method=_method(model),
     )
 

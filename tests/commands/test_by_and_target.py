@@ -74,6 +74,7 @@ def test_words_against_a_column_that_is_also_the_label(muselets_cli, tmp_path):
         (["target=year", "unit=label"], "unit=label: no piece has a value"),
         (["unit=group"], "unit would have no effect"),
         (["by=label"], "nothing can be compared"),
+        (["experiment=dating"], "needs target=COLUMN"),
     ],
 )
 def test_refusals(refusal, dated, settings, message):
