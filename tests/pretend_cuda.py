@@ -31,6 +31,8 @@ _STAND_INS = {
     "get_device_capability": lambda device=None: (7, 0),
     "is_bf16_supported": lambda *_, **__: True,
     "is_current_stream_capturing": lambda: False,
+    "get_rng_state": lambda device: None,
+    "set_rng_state": lambda state, device: None,
     "get_rng_state_all": list,
     "set_rng_state_all": lambda states: None,
 }

@@ -25,7 +25,6 @@ from muselets.evaluation.scores import Comparison, Outcome, confusion, score
 from muselets.pipeline.encoder import Encoded, fit_features_of_each, threads_among
 from muselets.pipeline.model import MusicModel, class_scores, fit_classifier
 from muselets.pipeline.sections import most_foreign_windows
-from muselets.topics.base import TopicModel
 from muselets.training.devices import threads_for
 
 # Folds are fitted together, which is faster and changes no result, while they hold no more than this many
@@ -192,11 +191,7 @@ def fit_folds(
     def encode(split: Split) -> FittedFold:
         if isinstance(whole.counts, Submatrix):
             return FittedFold(split, *whole.fold(split.train, folds.rows[split.test]), {})
-        encoder, prepared = model.new_encoder(), whole.prepared
-        if hasattr(encoder.topics, "num_nodes"):  # the folds already keep every core busy
-            encoder.set_params(topics__devices=1, topics__num_nodes=1)
-        if isinstance(encoder.topics, TopicModel):
-            encoder.topics.single_fit()
+        encoder, prepared = model.new_encoder().for_fold(), whole.prepared
         train = encoder.fit_words(prepared[split.train])
         return FittedFold(split, train, encoder.encode(prepared[folds.rows[split.test]]), {})
 

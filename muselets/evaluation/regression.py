@@ -18,7 +18,6 @@ from muselets.evaluation.folds import CrossValidation, Folds, numbered_folds
 from muselets.evaluation.trends import unexplained
 from muselets.pipeline.encoder import Encoded, Prepared
 from muselets.pipeline.regression import COVERAGE, Estimates, MusicRegressor
-from muselets.topics.base import TopicModel
 from muselets.training.devices import threads_for
 from muselets.training.splits import assign_folds
 
@@ -171,13 +170,8 @@ def cross_validate_numbers(
 
     def run(split: Any) -> Trial:
         own, train = clone(model), pieces.take(split.train)
-        if hasattr(own.topics, "num_nodes"):  # the folds already keep every core busy
-            own.set_params(topics__devices=1, topics__num_nodes=1)
-        if isinstance(own.topics, TopicModel):
-            own.topics.single_fit()
-        return answer(
-            own, own.fit_prepared(train.prepared, train.numbers), train, pieces.take(folds.rows[split.test])
-        )
+        trained = own.fit_prepared(own.new_encoder().for_fold(), train.prepared, train.numbers)
+        return answer(own, trained, train, pieces.take(folds.rows[split.test]))
 
     answers: dict[str, np.ndarray] = {}
     doubts, truth = np.full(folds.fold.shape, "", object), pieces.numbers[folds.rows]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -190,6 +190,14 @@ class Encoder(BaseEstimator):
     @property
     def reads_words(self) -> bool:
         return self.reads in ("counts", "sequences")
+
+    def for_fold(self) -> Self:
+        """Set the feature model to one fit in one process, as the folds already keep every core busy."""
+        if hasattr(self.topics, "num_nodes"):
+            self.set_params(topics__devices=1, topics__num_nodes=1)
+        if isinstance(self.topics, TopicModel):
+            self.topics.single_fit()
+        return self
 
     def prepare(self, source: Corpus | Sequence[Piece]) -> Prepared:
         """A corpus brings its labels, groups and metadata along."""

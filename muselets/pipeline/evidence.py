@@ -60,13 +60,7 @@ class Evidence:
 
 def explain(model: MusicModel, piece: Piece, classifier: str | None = None, passages: int = 3) -> Evidence:
     """The evidence for the piece's label against the runner-up, with the strongest passages for each."""
-    return explain_encoded(model, model.encode([piece]), classifier, passages)
-
-
-def explain_encoded(model: MusicModel, encoded: Encoded, classifier: str | None, passages: int) -> Evidence:
-    """`explain` for one encoded piece."""
-    [evidence] = explain_each(model, encoded, [0], classifier, passages)
-    return evidence
+    return next(explain_each(model, model.encode([piece]), [0], classifier, passages))
 
 
 def explain_each(

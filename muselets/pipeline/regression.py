@@ -1,5 +1,6 @@
 """The whole way from pieces to a number, such as a year, with an interval and the bars that speak for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from muselets.pipeline.encoder import (
     errors_named_after,
     fit_arguments,
 )
-from muselets.pipeline.evidence import Evidence, explain_encoded
+from muselets.pipeline.evidence import Evidence, explain_each
 from muselets.pipeline.model import Music, MusicModel
 from muselets.pipeline.network import Network, is_lightning_module
 from muselets.pipeline.predictions import MOSTLY_UNKNOWN
@@ -151,14 +152,14 @@ class MusicRegressor(RegressorMixin, BaseEstimator):
         if groups is not None:
             prepared = replace(prepared, groups=np.asarray(groups))
         rows = np.flatnonzero(~np.isnan(numbers))
-        self.fit_prepared(prepared[rows], numbers[rows])
+        self.fit_prepared(self.new_encoder(), prepared[rows], numbers[rows])
         return self
 
     def fit_prepared(
-        self, prepared: Prepared, numbers: np.ndarray, monitor: Monitor | None = None
+        self, encoder: Encoder, prepared: Prepared, numbers: np.ndarray, monitor: Monitor | None = None
     ) -> Encoded:
         """Fit every step, and return the training pieces as the encoder sees them."""
-        self.encoder_, self.half_width_, self.median_error_ = self.new_encoder(), None, None
+        self.encoder_, self.half_width_, self.median_error_ = encoder, None, None
         if not isinstance(self.encoder_.topics, TopicModel | Network):  # those take labels as classes
             prepared = replace(prepared, labels=numbers)
         encoded = self.encoder_.fit_encode(prepared, monitor)
@@ -198,13 +199,13 @@ class MusicRegressor(RegressorMixin, BaseEstimator):
 
     def explain(self, piece: Piece, passages: int = 3) -> Evidence:
         """The bars that put the estimate above or below `mean_`. The margin is in the number's own unit."""
-        return self.explain_encoded(self.encode([piece]), passages)
+        return next(self.explain_each(self.encode([piece]), passages))
 
-    def explain_encoded(self, encoded: Encoded, passages: int) -> Evidence:
-        """`explain` for one piece that is already encoded."""
+    def explain_each(self, encoded: Encoded, passages: int) -> Iterator[Evidence]:
+        """`explain` for pieces that are already encoded."""
         model = self._with(None)
         model.encoder_, model.classifiers_ = self.encoder_, {"sides": _Sides(self)}
-        return explain_encoded(model, encoded, None, passages)
+        return explain_each(model, encoded, range(len(encoded)), None, passages)
 
     def shown(self, number: float) -> str:
         """A value, with as many digits as its range deserves."""

@@ -356,7 +356,8 @@ def run_regression(
     prepared = replace(model.new_encoder().prepare(corpus), groups=units.ids)
     hooks.on_progress("Making words", 1, 1)
     pieces = Dated.of(corpus, prepared, numbers, authors)
-    encoded = model.fit_prepared(prepared, numbers, hooks.monitor("Fitting the model", "", hooks.snapshot))
+    monitor = hooks.monitor("Fitting the model", "", hooks.snapshot)
+    encoded = model.fit_prepared(model.new_encoder(), prepared, numbers, monitor)
     hooks.on_progress("Fitting the model", 1, 1)
     validation = cross_validate_numbers(model, pieces, finished, hooks.on_progress)
     model.target_, model.is_year_, model.half_width_ = column.name, column.is_year, validation.half_width()
@@ -403,9 +404,9 @@ def estimate(
     check_whole("passages", passages, 0)
     encoded, evidence = model.encode(corpus), []
     estimates = model.estimates(encoded)
-    for row in range(len(corpus) if passages else 0):
-        evidence.append(model.explain_encoded(encoded[np.array([row])], passages))
-        on_progress("Finding telling bars", row + 1, len(corpus))
+    for each in model.explain_each(encoded, passages) if passages else ():
+        evidence.append(each)
+        on_progress("Finding telling bars", len(evidence), len(corpus))
     return Estimation(model, corpus, encoded, estimates, evidence)
 
 

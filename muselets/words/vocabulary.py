@@ -1,6 +1,5 @@
 """The vocabulary, and the sparse matrix of pieces by words."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +9,6 @@ from scipy import sparse
 from muselets.words.occurrences import Runs
 
 UNKNOWN = -1
-# Occurrences are counted and dropped in chunks, so memory follows the matrix and not the notes.
-_CHUNK_OCCURRENCES = 500_000
-_CHUNK_PIECES = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,53 +72,6 @@ class Tally:
         shared = np.flatnonzero(own != UNKNOWN).astype(np.int32)
         counts = self.counts[:, own[shared]]
         return _matrix(counts.data, shared[counts.indices], counts.indptr, len(vocabulary))
-
-
-def tally(pieces: Iterable[Runs]) -> Tally:
-    """Count the words of each piece."""
-    chunks = [_tally_chunk(chunk) for chunk in _chunks(pieces)]
-    if len(chunks) == 1:
-        return chunks[0]
-    vocabulary, column = _distinct(
-        Runs.joined([chunk.vocabulary.words for chunk in chunks]),
-        np.concatenate([chunk.vocabulary.codes for chunk in chunks]),
-    )
-    blocks, offset = [], 0
-    while chunks:
-        counts = chunks.pop(0).counts
-        blocks.append(_matrix(counts.data, column[offset:][counts.indices], counts.indptr, len(vocabulary)))
-        offset += counts.shape[1]
-    return Tally(sparse.vstack(blocks, format="csr"), vocabulary)
-
-
-def _chunks(pieces: Iterable[Runs]) -> Iterator[list[Runs]]:
-    chunk: list[Runs] = []
-    size = 0
-    for words in pieces:
-        if size >= _CHUNK_OCCURRENCES or len(chunk) >= _CHUNK_PIECES:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(Runs(words.symbols, words.first, words.length, words.view))
-        size += len(words)
-    yield chunk
-
-
-def _tally_chunk(pieces: list[Runs]) -> Tally:
-    words = Runs.joined(pieces)
-    vocabulary, column = _distinct(words, words.codes())
-    indptr = np.cumsum([0, *map(len, pieces)])
-    counts = _matrix(np.ones(len(words), np.float32), column, indptr, len(vocabulary))
-    # Transposing twice sorts each row's columns in linear time.
-    counts = counts.tocsc().tocsr()
-    counts.sum_duplicates()
-    return Tally(counts, vocabulary)
-
-
-def _distinct(words: Runs, codes: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-    distinct, column = np.unique(codes, return_inverse=True)
-    example = np.empty(len(distinct), np.int64)
-    example[column] = np.arange(len(codes))
-    return Vocabulary(words[example].packed(), distinct), column.astype(np.int32)
 
 
 def _matrix(data: np.ndarray, columns: np.ndarray, indptr: np.ndarray, width: int) -> sparse.csr_array:
