@@ -43,9 +43,6 @@ def _show(terminal: Terminal, dictionary: Dictionary) -> None:
     for label, markers in list(dictionary.markers.items())[:_LABELS_SHOWN]:
         names = "\n".join(words.name(each.column) for each in markers[:_MARKERS_SHOWN])
         rows.append([label, names, "\n".join(each.contrast for each in markers[:_MARKERS_SHOWN])])
-    header, of = (
-        ["label", "words", "against the other labels"],
-        (len(dictionary.markers), "distinctive_words.csv"),
-    )
-    terminal.table("Labels and their words", header, rows, of, spaced=True)
+    header, total = ["label", "words", "against the other labels"], len(dictionary.markers)
+    terminal.table("Labels and their words", header, rows, (total, "distinctive_words.csv"), spaced=True)
     terminal.trends(dictionary.trends)

@@ -17,9 +17,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from muselets.commands.overrides import hydra_overrides
 from muselets.commands.run import Run, quickly_imported
-from muselets.commands.settings import CONFIG_DIR, checked_settings, unknown_key
+from muselets.commands.settings import CONFIG_DIR, checked_settings, hydra_overrides, unknown_key
 from muselets.commands.sweep import record_failure, share_of_machine
 from muselets.errors import EXPECTED, MuseletsError, one_line
 from muselets.files import errors_naming

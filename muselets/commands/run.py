@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
-from muselets.commands.overrides import INPUT_PATHS, exists
-from muselets.commands.settings import Settings
+from muselets.commands.settings import INPUT_PATHS, Settings, exists
 from muselets.commands.terminal import Terminal
 from muselets.cores import result_of
 from muselets.errors import EXPECTED, MuseletsError, NotFiniteError, one_line
@@ -33,14 +32,8 @@ if TYPE_CHECKING:
     from muselets.studies.result import Result
 
 _SECONDS_TO_STOP_READING = 1.0
-_SIGNS_OF_A_RUN = (
-    "metrics.json",
-    "config.yaml",
-    "multirun.yaml",
-    "report.html",
-    "predictions.csv",
-    "skipped.csv",
-)
+_SIGNS_OF_A_RUN = ["metrics.json", "config.yaml", "multirun.yaml", "report.html"]
+_SIGNS_OF_A_RUN += ["predictions.csv", "skipped.csv"]
 _STOPPED = "it was interrupted"
 # Lists a run's files until all are written, so that a repeat can take their place.
 _UNFINISHED = ".unfinished"
@@ -107,12 +100,8 @@ class Run:
     @property
     def corpus_options(self) -> dict[str, Any]:
         """The arguments of `load_corpus` that say where the labels are."""
-        data = self.settings["data"]
-        options = {
-            "labels": data["labels"],
-            "columns": data["columns"],
-            "cache_dir": self.settings["cache_dir"],
-        }
+        options = {name: self.settings["data"][name] for name in ("labels", "columns")}
+        options["cache_dir"] = self.settings["cache_dir"]
         if self.command == "predict" or self.settings.get("by") or self.settings.get("target"):
             options["needs_label"] = False
         return options
@@ -203,10 +192,8 @@ class Run:
             yield
             del self._failures[part]
         except Exception as error:
-            is_expected = isinstance(error, EXPECTED)
-            self._failures[part] = (
-                one_line(error) if is_expected else f"{type(error).__name__}: {one_line(error)}"
-            )
+            kind = "" if isinstance(error, EXPECTED) else f"{type(error).__name__}: "
+            self._failures[part] = kind + one_line(error)
 
     def conclude(self, findings: list[Finding], make: "Callable[[list[Finding]], Report]") -> "Report | None":
         """Say the findings. Unless `report=false`, make the page from them, and write it and its figures."""
@@ -272,10 +259,8 @@ class Run:
 
             data = self.settings["data"]
             options = self.corpus_options | {"classes": data["classes"], "versions": data["versions"]}
-            listed_only = self.command != "predict"
-            self._reading.set_result(
-                load_corpus(data["path"], listed_only=listed_only, on_progress=progress, **options)
-            )
+            options |= {"listed_only": self.command != "predict", "on_progress": progress}
+            self._reading.set_result(load_corpus(data["path"], **options))
         except BaseException as error:
             self._reading.set_exception(error)
 

@@ -69,9 +69,8 @@ def _find_phrase(run: Run, collection: dict[str, Any]) -> None:
         [corpus.name(m.row), f"{m.part + 1} {m.part_name}", m.bar, m.verdict, m.notes]
         for m in matches.sample(_SHOWN)
     ]
-    run.terminal.table(
-        "Matches", ["piece", "part", "bar", "match", "notes"], rows, (len(matches), "matches.csv")
-    )
+    header = ["piece", "part", "bar", "match", "notes"]
+    run.terminal.table("Matches", header, rows, (len(matches), "matches.csv"))
     if matches.exact and len(counts) > 1:
         rows = [
             [label, f"{found:,}", f"{having:,} of {pieces:,}", f"{rate:.2f}"]
@@ -79,13 +78,9 @@ def _find_phrase(run: Run, collection: dict[str, Any]) -> None:
         ]
         header = ["label", "matches", "pieces", "per 10,000 notes"]
         run.terminal.table("Exact matches by label", header, rows, (len(counts), "matches_by_label.csv"))
-    result = _Found(
-        tables,
-        figures | seconds,
-        [*corpus_findings(corpus, groups=False), *_phrase_findings(matches, rhythm)],
-    )
-    with run.publishing(result, corpus):
-        run.conclude(result.findings(), lambda findings: report.matches_report(matches, findings))
+    findings = [*corpus_findings(corpus, groups=False), *_phrase_findings(matches, rhythm)]
+    with run.publishing(_Found(tables, figures | seconds, findings), corpus):
+        run.conclude(findings, lambda said: report.matches_report(matches, said))
 
 
 def _cells(corpus: Corpus, match: Match) -> list[object]:
@@ -148,7 +143,5 @@ def _rank_pieces(run: Run, collection: dict[str, Any]) -> None:
         findings.append(Finding(f"{like.name} holds {len(others) + 1} pieces, and the first was used.", True))
     result = _Found({"matches": table}, {"best_similarity": float(similarities[0])}, findings)
     with run.publishing(result, corpus):
-        run.conclude(
-            findings,
-            lambda said: report.similar_report(like.name, piece, corpus, ranking, similarities, said),
-        )
+        compared = like.name, piece, corpus, ranking, similarities
+        run.conclude(findings, lambda said: report.similar_report(*compared, said))

@@ -1,7 +1,12 @@
-"""A job's settings: refusing those that would have no effect, saving them, and building their estimators."""
+"""A job's settings: quoting them for Hydra, refusing those that would have no effect, saving them, and
+building their estimators.
+
+Hydra's grammar rejects `Dvořák`, `(` and `~`, reads `Bach, J.S.` as a sweep, and `2024` as a number.
+"""
 
 import difflib
 import inspect
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from muselets.checks import check_choice, check_whole
-from muselets.commands.overrides import GROUPS, escaped
 from muselets.errors import MuseletsError
 from muselets.files import working_folder_importable
 
@@ -29,6 +34,21 @@ _SAVED = "saved_run"  # the job name by which a run's own config.yaml is known
 _PLACEMENT = ("accelerator", "devices", "num_nodes")  # the Trainer arguments that every command takes
 
 Settings = dict[str, Any]
+GROUPS = ("words", "model", "classifier", "logger", "experiment")
+INPUT_PATHS = [f"data.{name}" for name in ("path", "labels", "test_path", "test_labels")]
+INPUT_PATHS += ["checkpoint", "like", "resume"]
+_FOLDERS = {"output_dir", "cache_dir", "checkpoint_dir", "hydra.run.dir", "hydra.sweep.dir"}
+_TEXTS = {"query", "candidate", "embeddings", "model.table"} | {
+    f"data.columns.{n}" for n in ("path", "label", "group", "split")
+}
+_COLUMNS = ("by", "target", "unit")
+_NEEDED = {"words", "model", "classifier", "checkpoint_dir"}
+_SECTIONS = {"data": "path=scores", "cv": "folds=5", "trainer": "accelerator=gpu", "grid": "n=[2,3]"}
+_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|$)""")
+# A resolver, or one of our own keys. Anything else that looks like an interpolation is part of a name.
+_INTERPOLATION = re.compile(
+    r"\$\{([\w.]+:|(k|seed|output_dir|(data|cv|words|model|classifier|hydra)\.[\w.]+)\})"
+)
 
 
 def checked_settings(command: str, config: DictConfig) -> tuple[Settings, Settings]:
@@ -36,11 +56,8 @@ def checked_settings(command: str, config: DictConfig) -> tuple[Settings, Settin
     job = HydraConfig.get()
     defaults: Any = OmegaConf.merge(*(OmegaConf.load(CONFIG_DIR / f"{n}.yaml") for n in ("common", command)))
     defaults = OmegaConf.to_container(defaults)
-    groups = [
-        name
-        for name in GROUPS
-        if any(name in each for each in defaults["defaults"] if isinstance(each, dict))
-    ]
+    offered = {name for each in defaults["defaults"] if isinstance(each, dict) for name in each}
+    groups = [name for name in GROUPS if name in offered]
     if job.job.name == _SAVED:  # a new choice replaces the saved one, with which Hydra has merged it
         for group in (name for name in groups if name != "experiment" and job.runtime.choices.get(name)):
             chosen = [
@@ -61,9 +78,8 @@ def checked_settings(command: str, config: DictConfig) -> tuple[Settings, Settin
 
     saved = {key: value for key, value in _with_references(written, settings).items() if key != "output_dir"}
     header = {"defaults": ["common", "_self_", *({group: None} for group in groups)]}
-    return settings, header | saved | dict.fromkeys({"resume"} & saved.keys()) | {
-        "hydra": {"job": {"name": _SAVED}}
-    }
+    saved |= dict.fromkeys({"resume"} & saved.keys()) | {"hydra": {"job": {"name": _SAVED}}}
+    return settings, header | saved
 
 
 def unknown_key(command: str, key: str, overrides: list[str]) -> str:
@@ -128,11 +144,9 @@ def build_model(settings: Settings) -> "MusicModel":
 
     def part(node: Any, key: str, wrapper: type) -> Any:
         built = build(node, key, settings)
-        return (
-            wrapper(built, seed=settings["seed"], accelerator=trainer["accelerator"])
-            if is_lightning_module(built)
-            else built
-        )
+        if not is_lightning_module(built):
+            return built
+        return wrapper(built, seed=settings["seed"], accelerator=trainer["accelerator"])
 
     classifiers = {}
     for key, node in ({"": chosen} if "_target_" in chosen else chosen).items():
@@ -147,11 +161,8 @@ def build_model(settings: Settings) -> "MusicModel":
     features = part(settings["model"], "model", Network)
 
     options = {key: value for key, value in trainer.items() if key not in _PLACEMENT}
-    trained = (
-        [features]
-        if hasattr(features, "trainer")
-        else [c for c in classifiers.values() if hasattr(c, "trainer")]
-    )
+    steps = [features] if hasattr(features, "trainer") else classifiers.values()
+    trained = [each for each in steps if hasattr(each, "trainer")]
     if options and not trained:
         raise MuseletsError(
             f"trainer.{next(iter(options))} would have no effect: Lightning trains no part of this model"
@@ -166,9 +177,8 @@ def build_model(settings: Settings) -> "MusicModel":
         raise MuseletsError(
             "Only model=lda and model=prodlda run in several processes: set trainer.devices=1"
         )
-    model = MusicModel(
-        build(settings["words"], "words", settings), features, classifiers, settings["length_cap"]
-    )
+    words = build(settings["words"], "words", settings)
+    model = MusicModel(words, features, classifiers, settings["length_cap"])
     model.check()
     return model
 
@@ -208,3 +218,97 @@ def _with_references(written: Any, resolved: Any) -> Any:
     if isinstance(written, str) and re.fullmatch(r"\$\{(?!output_dir)[\w.]+\}", written):
         return written
     return escaped(resolved) if isinstance(resolved, str) else resolved
+
+
+def hydra_overrides(command: str, arguments: list[str], is_sweep: bool) -> list[str]:
+    """The user's overrides as Hydra needs them."""
+    keys = [_checked_key(argument, command) for argument in arguments]
+    # A class of the user's own starts from no settings, and takes any.
+    own = [group for group in GROUPS if f"{group}._target_" in keys]
+    overrides = [f"{group}=none" for group in own if group not in keys]
+    has_target = command == "train" and any(re.fullmatch("target=(?!null$).+", each) for each in arguments)
+    if has_target and not {"experiment", "model", "k"} & {key.partition(".")[0] for key in keys}:
+        overrides.append("experiment=dating")
+    for key, argument in zip(keys, arguments, strict=True):
+        name, equals, value = argument.partition("=")
+        if key == "output_dir" and value in ("", "null"):
+            continue
+        if (command, key) == ("predict", "classifier"):  # any name in the checkpoint, so not a config group
+            name = "classifier.name"
+        elif key in GROUPS or key.startswith(("data.", "cv.")):
+            name = key
+        elif key.partition(".")[0] in (*own, "trainer") and "@" not in key:
+            name = f"++{key}"
+        overrides.append(f"{name}{equals}{_quoted_value(key, value, is_sweep)}")
+    return overrides
+
+
+def _checked_key(argument: str, command: str) -> str:
+    """Refuse what Hydra accepts but no command can use."""
+    name, equals, value = argument.partition("=")
+    key = name.lstrip("+~")
+    if not equals and not re.match(r"~\w", argument):
+        raise MuseletsError(
+            f"'{argument}' is not key=value. Quote a path with spaces: data.path=\"my scores\""
+        )
+    is_emptied = key in _NEEDED and value in ("", "null") and command != "predict"
+    if is_emptied or (name.startswith("~") and not key.startswith(("hydra", *(f"{g}." for g in GROUPS)))):
+        raise MuseletsError(f"{key} needs a value; see --help")
+    if key in _SECTIONS and not value.startswith("{") and (key, value) != ("grid", "null"):
+        raise MuseletsError(f"{key} holds several settings: write one such as {key}.{_SECTIONS[key]}")
+    return key
+
+
+def _quoted_value(key: str, value: str, is_sweep: bool) -> str:
+    if value in ("", "null"):
+        return value
+    if key in INPUT_PATHS:
+        return ",".join(map(_quoted, _paths(value) if is_sweep else [plain_text(value)]))
+    if key in _FOLDERS:
+        return _quoted(os.path.expanduser(plain_text(value)))  # noqa: PTH111 (a Path would lose "//")
+    if key in _COLUMNS and is_sweep:
+        return ",".join(_quoted_value(key, name, False) for name in value.split(","))
+    if key in _TEXTS or key in _COLUMNS:
+        return _quoted(plain_text(value))
+    if key == "data.classes" or (key == "words.parts" and value.startswith("[")):
+        lists = re.split(r"\]\s*,\s*\[", value[1:-1]) if value[0] + value[-1] == "[]" else [value]
+        return ",".join(_quoted_list(each, keep_numbers=key == "words.parts") for each in lists)
+    return value
+
+
+def _quoted(text: str) -> str:
+    is_interpolated = _INTERPOLATION.search(text) and not exists(text)
+    return QuotedString(text if is_interpolated else escaped(text), Quote.single).with_quotes()
+
+
+def escaped(text: str) -> str:
+    """Text in which OmegaConf finds no interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def plain_text(value: str) -> str:
+    """The value without the inner quotes that Hydra's users are used to adding."""
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return value[1:-1] if is_quoted and not exists(value) else value
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (these never raise)
+
+
+def _paths(value: str) -> list[str]:
+    """Split a sweep at the commas that are not part of an existing path."""
+    pieces, paths = value.split(","), []
+    while pieces:
+        joined = (plain_text(",".join(pieces[:end])) for end in range(len(pieces), 0, -1))
+        end = len(pieces) - next(
+            (shorter for shorter, path in enumerate(joined) if exists(path)), len(pieces) - 1
+        )
+        paths.append(plain_text(",".join(pieces[:end])))
+        del pieces[:end]
+    return paths
+
+
+def _quoted_list(text: str, keep_numbers: bool) -> str:
+    items = filter(None, ("".join(groups) for groups in _ITEM.findall(text)))
+    return f"[{','.join(item if keep_numbers and item.isdecimal() else _quoted(item) for item in items)}]"

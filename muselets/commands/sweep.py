@@ -76,10 +76,8 @@ def record_failure(job_folder: Path, job: int, reason: str) -> None:
 
 def _compare_jobs(folder: Path) -> None:
     runs = (json.loads(path.read_bytes()) for path in folder.rglob("metrics.json"))
-    jobs = sorted(
-        (each for each in runs if each.get("run", {}).get("job") is not None),
-        key=lambda each: each["run"]["job"],
-    )
+    jobs = [each for each in runs if each.get("run", {}).get("job") is not None]
+    jobs.sort(key=lambda each: each["run"]["job"])
     if not jobs:
         return
     shared = set.intersection(*(set(job["run"]["overrides"]) for job in jobs))
@@ -91,12 +89,8 @@ def _compare_jobs(folder: Path) -> None:
     terminal = Terminal()
     _publish(terminal, "Runs compared", rows, folder / "sweep.csv")
     if any("seed" in own for own in swept):
-        _publish(
-            terminal,
-            "Means over seeds, with standard deviations",
-            _means(swept, rows),
-            folder / "sweep_means.csv",
-        )
+        title = "Means over seeds, with standard deviations"
+        _publish(terminal, title, _means(swept, rows), folder / "sweep_means.csv")
     per_word = [job for job, row in zip(jobs, rows, strict=True) if row.get("perplexity")]
     if len({job.get("words", {}).get("vocabulary") for job in per_word}) > 1:
         terminal.say(
@@ -130,9 +124,8 @@ def _means(swept: list[dict[str, str]], rows: list[dict[str, Any]]) -> list[dict
         for name in _FIGURES:
             if values := [run[name] for run in runs if run.get(name) is not None]:
                 mean[name] = statistics.fmean(values)
-                mean[f"{name}_sd"] = (
-                    statistics.stdev(values) if len(values) > 1 and name != "seconds" else None
-                )
+                has_spread = len(values) > 1 and name != "seconds"
+                mean[f"{name}_sd"] = statistics.stdev(values) if has_spread else None
         means.append(mean)
     return means
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -53,21 +53,15 @@ class Terminal:
         """Show a bar for the stage. Without a total it counts rounds; with a total of 1, nothing."""
         if self._bars is None:
             columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}")
-            self._bars = Progress(
-                *columns,
-                TimeElapsedColumn(),
-                console=_Console(stderr=True),
-                refresh_per_second=5,
-                redirect_stdout=False,
-            )
+            how: Any = {"console": _Console(stderr=True), "refresh_per_second": 5, "redirect_stdout": False}
+            self._bars = Progress(*columns, TimeElapsedColumn(), **how)
             self._bars.start()
         if stage not in self._stages:
             self._stages[stage] = self._bars.add_task(stage, total=total, count="")
         self._bars.update(self._stages[stage], completed=done, total=total)
         if done and total != 1:
-            self._bars.update(
-                self._stages[stage], count=f"{done:,}/{total:,}" if total else f"round {done:,}"
-            )
+            count = f"{done:,}/{total:,}" if total else f"round {done:,}"
+            self._bars.update(self._stages[stage], count=count)
 
     def end_progress(self) -> None:
         if self._bars is not None:

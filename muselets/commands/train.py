@@ -166,13 +166,8 @@ def _show(terminal: Terminal, study: Study) -> None:
         # Of several kinds of word, the likeliest are the same few rhythms in every topic.
         is_mixed = reads_words and len(words.views) > 1
         sizes = ["share"] if study.topics[0].recurs is None else ["share", "recurs"]
-        header = [
-            "topic",
-            *sizes,
-            "distinctive words" if is_mixed else "top words",
-            "typical pieces",
-            "tracks",
-        ]
+        kind = "distinctive words" if is_mixed else "top words"
+        header = ["topic", *sizes, kind, "typical pieces", "tracks"]
         shown = (_topic_row(topic, study.corpus, is_mixed) for topic in study.topics[:TOPICS_SHOWN])
         terminal.table(title, header, shown, (len(study.topics), "topics.csv"), spaced=True)
     titles = {"cv": f"Cross-validation: {study.folds.count} folds x {len(study.folds.fold)}"}
@@ -180,10 +175,9 @@ def _show(terminal: Terminal, study: Study) -> None:
         titles["test"] = f"Unseen pieces of {study.test.name}"
     for pieces, title in titles.items():
         rows = [_score_cells(*row[1:]) for row in study.tables().get("scores", ()) if row[0] == pieces]
-        last = "on training" if pieces == "cv" else "among all labels"
-        terminal.table(
-            f"{title}, with 95% intervals", ["classifier", "accuracy", "balanced", "macro F1", last], rows
-        )
+        header = ["classifier", "accuracy", "balanced", "macro F1"]
+        header.append("on training" if pieces == "cv" else "among all labels")
+        terminal.table(f"{title}, with 95% intervals", header, rows)
     if grid := study.tables().get("profile_grid"):
         rows = [[n, *map("{:.0%}".format, row)] for n, *row in grid]
         terminal.table("Accuracy by n and profile size", grid.header, rows)

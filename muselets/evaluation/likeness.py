@@ -86,12 +86,8 @@ def branches(merges: np.ndarray) -> list[frozenset[int]]:
 def _group_means(features: Matrix, units: list[np.ndarray]) -> np.ndarray:
     """Dense and centred, with the features that weigh most, as stylometry keeps the most frequent words."""
     sizes = np.array([len(rows) for rows in units])
-    parts = (
-        np.repeat(1 / sizes, sizes).astype(np.float32),
-        np.concatenate(units),
-        np.append(0, sizes.cumsum()),
-    )
-    means = sparse.csr_array(parts, shape=(len(units), features.shape[0])) @ features
+    parts = np.repeat(1 / sizes, sizes), np.concatenate(units), np.append(0, sizes.cumsum())
+    means = sparse.csr_array(parts, (len(units), features.shape[0]), np.float32) @ features
     if sparse.issparse(means):
         means = means[:, np.argsort(-means.power(2).sum(axis=0), kind="stable")[:_MAX_FEATURES]].toarray()
     return means - means.mean(axis=0)

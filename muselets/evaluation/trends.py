@@ -141,9 +141,7 @@ def plan_design(corpus: Corpus, column: Column, unit: str | None = None) -> Desi
     corpus, own = corpus.take(rows), column[rows]
     distinct, level = np.unique(own.cells if own.numbers is None else own.numbers, return_inverse=True)
     if len(distinct) < 2:
-        needs = (
-            "two or more values" if own.numbers is not None else "two values that each occur in two groups"
-        )
+        needs = "two values that each occur in two groups" if own.numbers is None else "two or more values"
         raise TooLittleDataError(f"by={column.name}: nothing can be compared, as that needs {needs}")
     values = _one_hot(level) if own.numbers is None else own.numbers[:, None]
 
@@ -172,9 +170,8 @@ def unexplained(values: Matrix, ids: np.ndarray) -> float:
 def find_effects(design: Design, shares: Matrix) -> Effects:
     """Test each column of `shares`, pieces x features, as one family."""
     features, step = shares.shape[1], max(1, _BLOCK_VALUES // design.units.size)
-    permutations = (
-        int(np.clip(_NULL_STATISTICS // max(features, 1), *_PERMUTATIONS)) if design.can_test else 0
-    )
+    affordable = int(np.clip(_NULL_STATISTICS // max(features, 1), *_PERMUTATIONS))
+    permutations = affordable if design.can_test else 0
     blocks, nulls = [np.zeros((7, 0))], [np.zeros((permutations, 0))]
     for start in range(0, features, step):
         means = _means(design.units.ids, shares[design.rows, start : start + step]).round(12)
@@ -188,9 +185,7 @@ def find_effects(design: Design, shares: Matrix) -> Effects:
         if design.basis.shape[1] > 1:
             agrees = _means_differ(design, y)
         present = np.count_nonzero(means, axis=0)
-        blocks.append(
-            np.array([means.mean(axis=0), explained, effect, half_width, category, agrees, present])
-        )
+        blocks.append(np.array([means.mean(0), explained, effect, half_width, category, agrees, present]))
         nulls.append(_explained_by_chance(design, ranks, permutations))
     mean, explained, effect, half_width, category, agrees, present = np.concatenate(blocks, axis=1)
 
@@ -224,9 +219,8 @@ def _pooled_p_values(statistics: np.ndarray, present: np.ndarray) -> np.ndarray:
         pooled = statistics[:, members]
         order = np.argsort(pooled, axis=None)
         ascending, ranked = pooled.ravel()[order], np.empty(pooled.size)
-        ranked[order] = np.searchsorted(
-            ascending, ascending - 1e-5 * np.abs(ascending) - 1e-6
-        )  # float32 blurs ties
+        lowered = ascending - 1e-5 * np.abs(ascending) - 1e-6  # float32 blurs ties
+        ranked[order] = np.searchsorted(ascending, lowered)
         p_values[:, members] = 1 - ranked.reshape(pooled.shape) / pooled.size
     return p_values
 

@@ -190,12 +190,8 @@ def _stored_object(value: Any) -> dict[str, Any]:
         for key, item in (parameters if dataclasses.is_dataclass(value) else fitted).items():
             if not _is_finite(item):
                 raise NotFiniteError(f"A value in {kind.__name__}.{key}")
-        return {
-            "type": "object",
-            "class": kind.__name__,
-            "parameters": _stored(parameters),
-            "fitted": _stored(fitted),
-        }
+        state = {"parameters": _stored(parameters), "fitted": _stored(fitted)}
+        return {"type": "object", "class": kind.__name__, **state}
     place = {"module": kind.__module__, "class": kind.__qualname__}
     if "<locals>" in kind.__qualname__ or "<" in getattr(value, "__qualname__", ""):
         name = getattr(value, "__qualname__", kind.__qualname__)
@@ -284,9 +280,8 @@ class _Reader:
             case {"type": "network" | "estimator"}:
                 return self._outside_part(value, self.restored(value["state"]))
             case dict():
-                return self._own_part(
-                    value["class"], *map(self.restored, (value["parameters"], value["fitted"]))
-                )
+                parameters, fitted = self.restored([value["parameters"], value["fitted"]])
+                return self._own_part(value["class"], parameters, fitted)
         return value.numpy() if hasattr(value, "numpy") else value
 
     def _own_part(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:

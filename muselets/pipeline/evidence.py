@@ -183,9 +183,8 @@ def _by_occlusion(
 ) -> tuple[Occurrences, np.ndarray]:
     """For a model that cannot trace its features: what the margin loses without each stretch of bars."""
     piece = encoded.prepared.pieces[0]
-    stretch_of_bar = (
-        np.arange(len(piece.bars)) * _OCCLUDED_STRETCHES // max(len(piece.bars), _OCCLUDED_STRETCHES)
-    )
+    bars = len(piece.bars)
+    stretch_of_bar = np.arange(bars) * _OCCLUDED_STRETCHES // max(bars, _OCCLUDED_STRETCHES)
     stretches, stretch = np.unique(stretch_of_bar[found.bar], return_inverse=True)
     if len(stretches) < 2 or encoded.encoder.reads == "corpus":  # such a model does not read the notes
         return found[:0], np.zeros(0)
@@ -208,13 +207,5 @@ def _passage(
         rows = np.union1d(rows, own)
         if word.length[0] and (name := in_place.name(word, own)):
             names.append(name)
-    return Passage(
-        label,
-        int(found.part[0]),
-        bar,
-        last_bar,
-        float(share),
-        tuple(dict.fromkeys(names)),
-        rows,
-        str(phrase_in(piece, rows)),
-    )
+    part, words, notes = int(found.part[0]), tuple(dict.fromkeys(names)), str(phrase_in(piece, rows))
+    return Passage(label, part, bar, last_bar, float(share), words, rows, notes)

@@ -25,11 +25,9 @@ class Predictions:
 
     @cached_property
     def is_refused(self) -> np.ndarray:
-        return (
-            np.zeros(len(self.unknown_share), bool)
-            if self.typicality is None
-            else self.typicality < REFUSED_BELOW
-        )
+        if self.typicality is None:
+            return np.zeros(len(self.unknown_share), bool)
+        return self.typicality < REFUSED_BELOW
 
     @cached_property
     def ranking(self) -> np.ndarray:
@@ -63,9 +61,8 @@ class Predictions:
         """Why each label is unsure, or "" where it is not."""
         margin = self.confidence - self.runner_up_confidence
         reasons = [self.unknown_share > MOSTLY_UNKNOWN, self.is_refused, margin < SMALL_MARGIN]
-        return np.select(
-            reasons, ["most words are unknown", "unlike the training pieces", "small margin"], ""
-        ).tolist()
+        names = ["most words are unknown", "unlike the training pieces", "small margin"]
+        return np.select(reasons, names, "").tolist()
 
     @cached_property
     def verdicts(self) -> list[str]:
@@ -99,9 +96,9 @@ class Predictions:
             "unsure": ["unsure" if doubt else "" for doubt in self.doubts],
             "why_unsure": self.doubts,
         }
-        return columns | (
-            {} if self.source_differences is None else {"source_differs_in": self.source_differences}
-        )
+        if self.source_differences is not None:
+            columns["source_differs_in"] = self.source_differences
+        return columns
 
     def probability_columns(self) -> dict[str, np.ndarray]:
         return {f"probability_{c}": p for c, p in zip(self.classes, self.probabilities.T, strict=True)}

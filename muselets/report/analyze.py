@@ -6,8 +6,7 @@ import numpy as np
 
 from muselets.report.figures.curves import entropy_classes, zipf_plot
 from muselets.report.labels import marker_words
-from muselets.report.method import describe, explain_words
-from muselets.report.page import Page, Report, Word
+from muselets.report.page import Page, Report, Word, explain_words
 from muselets.report.trends import trend_section
 from muselets.sentences import Finding
 from muselets.studies.dictionary import ENTROPY_CLASSES, Dictionary
@@ -42,11 +41,11 @@ def analyze_report(dictionary: Dictionary, findings: Sequence[Finding]) -> Repor
         "analyze",
         dictionary.corpus,
         findings,
+        {"Words": words},
         zipf=kinds,
         course=trend_section(page, dictionary.trends, []),
         about_words=explain_words(words),
         frequent=frequent,
         classes=classes,
         label_words=marker_words(page, dictionary.corpus, words, dictionary.markers),
-        method={"Words": describe(words)},
     )

@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from muselets.evaluation.topic_summary import largest
-from muselets.pipeline.regression import MusicRegressor
 from muselets.report.figures.bars import evidence_bars
-from muselets.report.figures.courses import estimate_scatter
-from muselets.report.method import describe
-from muselets.report.page import Page, Report, Word, piece_file, piece_title
+from muselets.report.figures.curves import estimate_scatter
+from muselets.report.page import Page, Report, Word, piece_file, piece_title, steps_of
 from muselets.report.predict import MAX_EXPLAINED, Telling, telling_sides
 from muselets.report.trends import trend_section
 from muselets.sentences import Finding
@@ -47,6 +45,7 @@ def regression_report(study: RegressionStudy, findings: Sequence[Finding]) -> Re
         "regression",
         corpus,
         findings,
+        steps_of(model),
         main=["estimates", "trends_topics"],
         study=study,
         model=model,
@@ -54,17 +53,15 @@ def regression_report(study: RegressionStudy, findings: Sequence[Finding]) -> Re
         by_unit=study.tables().get("unit_errors"),
         topics=topics,
         course=trend_section(page, study.trends, study.topics),
-        method=_method(model),
     )
 
 
 def estimation_report(result: Estimation, findings: Sequence[Finding]) -> Report:
     page, corpus, model, datings = Page(), result.corpus, result.model, []
-    page.limit(
-        len(result.evidence), MAX_EXPLAINED, "The first {} pieces are explained", "evidence.csv has all"
-    )
+    explained = dict(enumerate(result.evidence[:MAX_EXPLAINED]))
+    page.limit(len(result.evidence), MAX_EXPLAINED, "The first {} pieces are explained", "see evidence.csv")
     page.limit(len(corpus), _MAX_LISTED, "The first {} pieces are listed", "predictions.csv has all")
-    for row, engraved in telling_sides(page, corpus, dict(enumerate(result.evidence[:MAX_EXPLAINED])), {}):
+    for row, engraved in telling_sides(page, corpus, explained, {}):
         piece, evidence = corpus.pieces[row], result.evidence[row]
         datings.append(Dating(row, piece_title(corpus, row), piece_file(corpus, row), engraved))
         if len(evidence.bars):
@@ -76,19 +73,11 @@ def estimation_report(result: Estimation, findings: Sequence[Finding]) -> Report
         "estimation",
         corpus,
         findings,
+        steps_of(model),
         result=result,
         model=model,
-        listed=[
-            (piece_title(corpus, row), piece_file(corpus, row))
-            for row in range(min(len(corpus), _MAX_LISTED))
-        ],
+        listed=[(piece_title(corpus, at), piece_file(corpus, at)) for at in range(len(corpus))[:_MAX_LISTED]],
         has_truth=not np.isnan(result.truth).all(),
         has_doubts=any(result.estimates.doubts),
         datings=datings,
-        method=_method(model),
     )
-
-
-def _method(model: MusicRegressor) -> dict[str, str]:
-    steps = {"Words": model.words, "Model": model.topics, "Regressor": model.regressor_}
-    return {name: describe(step) for name, step in steps.items() if step is not None}

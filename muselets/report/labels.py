@@ -10,10 +10,9 @@ from muselets.evaluation.likeness import LabelTree, label_members
 from muselets.evaluation.topic_summary import largest
 from muselets.pipeline.encoder import Encoded
 from muselets.pipeline.evidence import explain_each
-from muselets.report.figures.diagrams import chord_diagram, dendrogram
-from muselets.report.figures.grids import shaded_grid
+from muselets.report.figures.diagrams import chord_diagram, dendrogram, shaded_grid
 from muselets.report.page import Page, Word, distinct_titles
-from muselets.report.pitches import finds_keys
+from muselets.report.pieces import finds_keys
 from muselets.report.predict import Telling, telling
 from muselets.sentences import counted
 from muselets.studies.dictionary import Marker
@@ -103,12 +102,8 @@ def marker_words(
         return {}
     labels, pieces = list(markers), Counter(corpus.labels)
     sizes = np.array([pieces[label] for label in labels])
-    page.limit(
-        len(labels),
-        _MARKED_LABELS,
-        "Words are engraved for the largest {} labels",
-        "data.classes picks others",
-    )
+    what = "Words are engraved for the largest {} labels"
+    page.limit(len(labels), _MARKED_LABELS, what, "data.classes picks others")
     return {
         labels[at]: [
             page.word(

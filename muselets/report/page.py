@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -18,6 +18,9 @@ from muselets.report.notation.excerpts import MAX_EVENTS, word_sheet
 from muselets.report.notation.sheet import Sheet
 from muselets.score.phrase import Phrase
 from muselets.sentences import Finding, counted
+
+if TYPE_CHECKING:  # a search's page needs no scikit-learn
+    from muselets.words.base import Tokeniser
 
 _TEMPLATES = Path(__file__).with_name("templates")
 NOTATION_BYTES = 3_000_000
@@ -84,33 +87,33 @@ class Page:
         template: str,
         corpus: Corpus,
         findings: Sequence[Finding],
+        steps: dict[str, Any],
         main: Sequence[str] = (),
         **context: Any,
     ) -> Report:
+        """The page lists the settings of the `steps`. `main` names the figures for TensorBoard."""
         if self._not_engraved:
             self.left_out.append(
                 f"Not engraved, mostly to keep the page small: {counted(self._not_engraved, 'example')}."
             )
         script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-        html = (
-            _environment()
-            .get_template(f"{template}.html")
-            .render(
-                source="the demo corpus" if corpus.root is None else corpus.root.resolve().name,
-                findings=findings,
-                figures=self.figures,
-                left_out=list(dict.fromkeys(self.left_out)),
-                glyphs=self.engraver.glyphs(),
-                style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
-                script=Markup(script),
-                script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-                **context,
-            )
+        page = _environment().get_template(f"{template}.html")
+        html = page.render(
+            source="the demo corpus" if corpus.root is None else corpus.root.resolve().name,
+            findings=findings,
+            method={name: _describe(step) for name, step in steps.items() if step is not None},
+            figures=self.figures,
+            left_out=list(dict.fromkeys(self.left_out)),
+            glyphs=self.engraver.glyphs(),
+            style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            **context,
         )
         return Report(html, self.figures, {name: self.figures[name] for name in main if name in self.figures})
 
     def _engrave(self, sheet: Sheet) -> Engraving | None:
-        return self.engraver.engrave(sheet) if self._bytes < NOTATION_BYTES else None
+        return self.engraver.engrave(sheet) if self.notation_left > 0 else None
 
     def _counted(self, music: Engraving | None) -> Engraving | None:
         if music is None or self._bytes >= NOTATION_BYTES:
@@ -161,3 +164,27 @@ def _environment() -> jinja2.Environment:
         "clipped": clipped,
     }
     return environment
+
+
+def steps_of(model: Any) -> dict[str, Any]:
+    """Of a `MusicModel` or a `MusicRegressor`."""
+    if hasattr(model, "regressor_"):
+        return {"Words": model.words, "Model": model.topics, "Regressor": model.regressor_}
+    return {"Words": model.words, "Model": model.feature_model} | model.named_classifiers
+
+
+def explain_words(words: "Tokeniser") -> str:
+    sentences = [words.description]
+    if words.relative:
+        sentences.append("A word shown by itself is one example of its pattern.")
+    if getattr(words, "transpose", False):
+        sentences.append("Words are given in C major or A minor, to which every piece was moved.")
+    return " ".join(filter(None, sentences))
+
+
+def _describe(step: Any) -> str:
+    parameters = step.get_params(deep=False) if hasattr(step, "get_params") else getattr(step, "hparams", {})
+    settings = ", ".join(
+        f"{n}={_describe(value) if hasattr(value, 'hparams') else value}" for n, value in parameters.items()
+    )
+    return f"{type(step).__name__}({settings})"

@@ -1,4 +1,4 @@
-"""The pieces as data for the page's table, map and strips of bars."""
+"""The pieces as data for the page's table, map and strips of bars, and their pitch-class histograms."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -9,13 +9,13 @@ from scipy import sparse
 
 from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
+from muselets.report.figures.bars import pitch_class_bars
 from muselets.report.figures.diagrams import piece_map, project
-from muselets.report.figures.palette import TOPICS
+from muselets.report.figures.drawing import TOPICS, Drawing
 from muselets.report.page import Page, clipped, piece_file, piece_title
-from muselets.report.pitches import finds_keys, pitch_class_shares
 from muselets.score import Piece
 from muselets.score.batch import batches
-from muselets.score.key import Key
+from muselets.score.key import KRUMHANSL_KESSLER, Key, pitch_class_durations
 from muselets.score.spelling import chromatic_scale
 from muselets.topics.base import TopicModel
 
@@ -27,6 +27,8 @@ _MAX_STRIP_NOTES = 10_000_000  # bounds the time
 _MIXTURE_TOPICS = 5
 # A strip has a character for each bar: a space, or this code plus the topic's index.
 _FIRST_CODE = 40
+_DEGREES = ("1", "♭2", "2", "♭3", "3", "4", "♯4", "5", "♭6", "6", "♭7", "7")
+_SAMPLE = 300  # pieces of each mode are ample for twelve means
 
 
 class Answer(NamedTuple):
@@ -133,12 +135,8 @@ def _strips(
         if size > STRIP_BYTES or notes > _MAX_STRIP_NOTES:
             break
         strips[row] = strip.ljust(corpus.bar_counts[row]), numbers
-    page.limit(
-        len(rows),
-        len(strips),
-        "A random {} pieces have a strip of bars",
-        "the predict command draws it for any piece",
-    )
+    rest = "the predict command draws it for any piece"
+    page.limit(len(rows), len(strips), "A random {} pieces have a strip of bars", rest)
     return strips
 
 
@@ -176,3 +174,47 @@ def _bar_numbers(printed: tuple[str, ...]) -> int | str:
 @lru_cache(maxsize=1024)
 def _counting(first: int, count: int) -> tuple[str, ...]:
     return tuple(map(str, range(first, first + count)))
+
+
+def pitch_class_shares(piece: Piece) -> np.ndarray:
+    durations = pitch_class_durations(piece.notes)
+    return durations / max(durations.sum(), 1e-9)
+
+
+def finds_keys(encoded: Encoded) -> bool:
+    return hasattr(encoded.encoder.topics, "bar_keys")
+
+
+def piece_keys(corpus: Corpus, encoded: Encoded) -> np.ndarray:
+    """Each piece's `Key.number`: the model's own answer if it finds keys, which is -1 without notes."""
+    return encoded.encoder.topics.keys(encoded.inputs) if finds_keys(encoded) else corpus.keys
+
+
+def histogram(corpus: Corpus, row: int, key: Key) -> Drawing:
+    names = [pitch.name for pitch in chromatic_scale(key)]
+    title = f"{key}: {piece_title(corpus, row)}"
+    return pitch_class_bars(pitch_class_shares(corpus.pieces[row]), names, title, "Share of time")
+
+
+def add_key_figures(page: Page, corpus: Corpus, encoded: Encoded, keys: np.ndarray) -> None:
+    """For each mode, its profile, learned or else averaged, and the piece that comes nearest to it."""
+    learned = getattr(encoded.encoder.topics, "profiles_", None)
+    for minor, mode in enumerate(("major", "minor")):
+        rows = np.flatnonzero((keys // 12 == minor) & (corpus.note_counts > 0))
+        rows = rows[:: len(rows) // _SAMPLE + 1]
+        shares = np.array(
+            [np.roll(pitch_class_shares(corpus.pieces[row]), -keys[row]) for row in rows.tolist()]
+        )
+        if learned is None and not len(rows):
+            continue
+        profile = shares.mean(axis=0) if learned is None else learned[minor]
+        page.figures[f"key_profile_{mode}"] = pitch_class_bars(
+            profile,
+            _DEGREES,
+            f"{'Mean' if learned is None else 'Learned'} {mode} profile",
+            "Share of time" if learned is None else "Share of notes",
+            KRUMHANSL_KESSLER[minor] / KRUMHANSL_KESSLER[minor].sum(),
+        )
+        if len(rows):
+            row = int(rows[np.abs(shares - profile).sum(axis=1).argmin()])
+            page.figures[f"pitch_classes_{mode}"] = histogram(corpus, row, Key.numbered(keys[row]))

@@ -1,6 +1,6 @@
 """The report of `muselets predict`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,12 +14,19 @@ from muselets.pipeline.evidence import Evidence, Passage
 from muselets.pipeline.predictions import Predictions
 from muselets.report.figures.bars import evidence_bars, window_bands
 from muselets.report.figures.drawing import Drawing
-from muselets.report.method import describe_model
 from muselets.report.notation.engraver import Drafted, Stretch, draft_batch
 from muselets.report.notation.excerpts import place_of
-from muselets.report.page import NOTATION_BYTES, Bars, Page, Report, clipped, piece_file, piece_title
-from muselets.report.pieces import MAX_PIECES, Answer, piece_data
-from muselets.report.pitches import histogram, piece_keys, pitch_class_shares
+from muselets.report.page import (
+    NOTATION_BYTES,
+    Bars,
+    Page,
+    Report,
+    clipped,
+    piece_file,
+    piece_title,
+    steps_of,
+)
+from muselets.report.pieces import MAX_PIECES, Answer, histogram, piece_data, piece_keys, pitch_class_shares
 from muselets.score import Piece
 from muselets.score.key import Key
 from muselets.sentences import Finding, listed
@@ -81,13 +88,13 @@ def predict_report(result: Attribution, findings: Sequence[Finding], drafts: Dra
         "predict",
         corpus,
         findings,
+        steps_of(model),
         only_title=piece_title(corpus, 0) if len(corpus) == 1 else "",
         total=len(corpus),
         concerned=len(concerned),
         window=result.window,
         verdicts=verdicts,
         pieces=pieces | {"attention": concerned},
-        method=describe_model(model),
     )
 
 
@@ -104,9 +111,8 @@ def _verdicts(
         yield _verdict(result, predictions, row, sides)
     page.limit(len(shown), drawn, "The first {} verdicts have charts", "evidence.csv has all passages")
     rest = "for the others, the table gives the runner-up and the telling bars"
-    page.limit(
-        len(order), MAX_CARDS, "The {} pieces that most need attention have their evidence laid out", rest
-    )
+    what = "The {} pieces that most need attention have their evidence laid out"
+    page.limit(len(order), MAX_CARDS, what, rest)
 
 
 def _figures(result: Attribution, predictions: Predictions, row: int) -> Iterator[tuple[str, Drawing]]:
@@ -115,10 +121,8 @@ def _figures(result: Attribution, predictions: Predictions, row: int) -> Iterato
         windows, classes = result.sections[row], list(map(str, predictions.classes))
         places = [f"{numbers[a]}–{numbers[b]}" for a, b in zip(windows.first, windows.last, strict=True)]
         found, first = windows.predictions, predictions.ranking[row].tolist()
-        yield (
-            f"windows_{row + 1}",
-            window_bands(found.probabilities, found.is_refused, classes, places, first),
-        )
+        bands = window_bands(found.probabilities, found.is_refused, classes, places, first)
+        yield f"windows_{row + 1}", bands
     if (evidence := _evidence(result, predictions, row)) and len(evidence.bars):
         by_bar = np.bincount(evidence.bars, evidence.contributions, len(numbers))
         yield f"evidence_{row + 1}", evidence_bars(by_bar, numbers, evidence.winner, evidence.runner_up)
@@ -130,9 +134,9 @@ def _evidence(result: Attribution, predictions: Predictions, row: int) -> Eviden
 
 
 def _sides(evidence: Evidence | None) -> dict[str, list[Passage]]:
-    return (
-        {evidence.winner: evidence.for_winner, evidence.runner_up: evidence.for_runner_up} if evidence else {}
-    )
+    if evidence is None:
+        return {}
+    return {evidence.winner: evidence.for_winner, evidence.runner_up: evidence.for_runner_up}
 
 
 def _verdict(
@@ -198,7 +202,7 @@ def draft_passages(result: Attribution, explained: Iterable[tuple[int, Evidence]
 
 
 def telling_sides(
-    page: Page, corpus: Corpus, explained: dict[int, Evidence | None], drafts: Drafts
+    page: Page, corpus: Corpus, explained: Mapping[int, Evidence | None], drafts: Drafts
 ) -> Iterator[tuple[int, dict[str, list[Telling]]]]:
     """Each row with its passages by label."""
     for rank, (row, evidence) in enumerate(explained.items()):

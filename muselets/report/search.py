@@ -49,7 +49,7 @@ def matches_report(matches: Matches, findings: Sequence[Finding]) -> Report:
     page.limit(len(matches), _LISTED, "The table has {} matches", "matches.csv has all")
     page.limit(len(counts), _LISTED, "The counts are those of {} labels", "matches_by_label.csv has all")
     query = page.word(str(matches.query), matches.query)
-    return page.render("search", corpus, findings, query=query, hits=hits, counts=counts[:_LISTED], method={})
+    return page.render("search", corpus, findings, {}, query=query, hits=hits, counts=counts[:_LISTED])
 
 
 def similar_report(
@@ -77,7 +77,7 @@ def similar_report(
     like = Hit(piece.title or name, name, "", 1.0, [_opening(page, piece, own, own[:0])])
     page.limit(len(ranking), _LISTED, "The table has the first {} pieces", "matches.csv has all")
     context = {"like": like, "variants": variants, "hits": hits, "melody_notes": MELODY_NOTES}
-    return page.render("similar", corpus, findings, (), method={}, **context)
+    return page.render("similar", corpus, findings, {}, (), **context)
 
 
 def _hit(corpus: Corpus, row: int, detail: Match | float) -> Hit:
@@ -89,9 +89,8 @@ def _engraved(page: Page, corpus: Corpus, hit: Hit) -> Hit:
     excerpts = passage(corpus.pieces[hit.detail.row], rows, rows[hit.detail.agrees])
     shown = np.isin(rows, np.concatenate([each.rows for each in excerpts])).sum()
     remark = f"only {shown} of its {len(rows)} notes fit here" if shown < len(rows) else ""
-    return hit._replace(
-        systems=[Bars(each.place, page.music(each.sheet)) for each in excerpts], remark=remark
-    )
+    systems = [Bars(each.place, page.music(each.sheet)) for each in excerpts]
+    return hit._replace(systems=systems, remark=remark)
 
 
 def _opening(page: Page, piece: Piece, melody: np.ndarray, telling: np.ndarray) -> Bars:

@@ -6,11 +6,10 @@ import numpy as np
 
 from muselets.evaluation.topic_summary import TopicSummary, TopicWord
 from muselets.report.figures.bars import top_words
-from muselets.report.figures.palette import TOPICS, topic_colour
+from muselets.report.figures.drawing import TOPICS, topic_colour
 from muselets.report.notation.engraver import Stretch
 from muselets.report.page import Bars, Page, Word, distinct_titles
-from muselets.report.pieces import bar_topics
-from muselets.report.pitches import finds_keys
+from muselets.report.pieces import bar_topics, finds_keys
 from muselets.studies.study import Study
 from muselets.words.in_place import WordsInPlace
 

@@ -12,12 +12,10 @@ from muselets.evaluation.likeness import label_members
 from muselets.evaluation.strangers import stranger_metrics
 from muselets.evaluation.topic_summary import largest
 from muselets.report.figures.bars import error_boxes
-from muselets.report.figures.grids import confusion_matrix, shaded_grid
+from muselets.report.figures.diagrams import confusion_matrix, shaded_grid
 from muselets.report.labels import add_label_figures, add_label_tree, label_passages, marker_words
-from muselets.report.method import describe_model, explain_words
-from muselets.report.page import Page, Report, Word, piece_file, piece_title
-from muselets.report.pieces import Answer, piece_data
-from muselets.report.pitches import add_key_figures, finds_keys, piece_keys
+from muselets.report.page import Page, Report, Word, explain_words, piece_file, piece_title, steps_of
+from muselets.report.pieces import Answer, add_key_figures, finds_keys, piece_data, piece_keys
 from muselets.report.topics import topic_cards
 from muselets.report.trends import trend_section
 from muselets.sentences import Finding
@@ -66,17 +64,13 @@ def train_report(study: Study, findings: Sequence[Finding]) -> Report:
     passages = {} if cards else label_passages(page, study)
     typical += [each.row for examples in passages.values() for each in examples]
     add_label_tree(page, study.corpus, study.label_tree)
+    best = validation.best if validation else "second_corpus"
     return page.render(
         "train",
         study.corpus,
         findings,
-        main=[
-            "errors",
-            f"confusion_{validation.best}" if validation else "confusion_second_corpus",
-            "chord",
-            "map",
-            "profile_grid",
-        ],
+        steps_of(study.model),
+        main=["errors", f"confusion_{best}", "chord", "map", "profile_grid"],
         study=study,
         baselines=BASELINES,
         validation=validation,
@@ -91,7 +85,6 @@ def train_report(study: Study, findings: Sequence[Finding]) -> Report:
         strangers=_strangers(page, study),
         passages=passages,
         tree=study.label_tree,
-        method=describe_model(study.model),
     )
 
 
@@ -131,22 +124,15 @@ def _add_classifier_figures(page: Page, study: Study, validation: Validation | N
 
     def add(name: str, counts: np.ndarray, title: str) -> None:
         tested = int(np.count_nonzero(counts.sum(axis=1)))
-        page.limit(
-            tested,
-            _CONFUSION_LABELS,
-            "Confusion matrices have the largest {} labels",
-            "confusion.csv has all",
-        )
+        what = "Confusion matrices have the largest {} labels"
+        page.limit(tested, _CONFUSION_LABELS, what, "confusion.csv has all")
         shown = np.sort(largest(counts.sum(axis=1), min(tested, _CONFUSION_LABELS)))
         page.figures[name] = confusion_matrix(counts, classes.tolist(), shown, title)
 
     if validation:
-        page.figures["errors"] = error_boxes(
-            *(
-                {name: 1 - validation.fold_accuracies(each) for name, each in outcomes.items()}
-                for outcomes in (validation.classifiers, validation.distinct_baselines)
-            )
-        )
+        compared = validation.classifiers, validation.distinct_baselines
+        errors = ({name: 1 - validation.fold_accuracies(own[name]) for name in own} for own in compared)
+        page.figures["errors"] = error_boxes(*errors)
         for name, outcome in validation.classifiers.items():
             assert outcome.training_confusion is not None
             add(f"confusion_{name}", outcome.scores.confusion, f"Confusion of {name} on unseen pieces")
@@ -159,11 +145,8 @@ def _label_results(page: Page, validation: Validation) -> list[LabelResult]:
     """How the best classifier does on each label, the largest first."""
     classes, scores = validation.folds.classes.tolist(), validation.classifiers[validation.best].scores
     sizes = np.bincount(validation.truth, minlength=len(classes))
-    mistakes = (
-        scores.confusion
-        / scores.confusion.sum(axis=1, keepdims=True).clip(min=1)
-        * (1 - np.eye(len(classes)))
-    )
+    mistakes = scores.confusion / scores.confusion.sum(axis=1, keepdims=True).clip(min=1)
+    np.fill_diagonal(mistakes, 0)
     page.limit(
         len(classes), _LISTED_LABELS, "Results are listed for the largest {} labels", "metrics.json has all"
     )
@@ -183,9 +166,5 @@ def _label_results(page: Page, validation: Validation) -> list[LabelResult]:
 def _label_words(page: Page, study: Study) -> dict[str, list[Word]]:
     encoded, members = study.encoded, label_members(study.corpus.labels)
     words = encoded.encoder.words
-    found = (
-        markers(encoded.counts, encoded.lengths, members, study.corpus.groups, words)
-        if len(members) > 1
-        else {}
-    )
+    found = markers(encoded.counts, encoded.lengths, members, study.corpus.groups, words)
     return marker_words(page, study.corpus, words, found)

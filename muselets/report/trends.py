@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muselets.evaluation.topic_summary import TopicSummary, largest
-from muselets.report.figures.courses import Course, category_panels, course_panels
+from muselets.report.figures.curves import Course, category_panels, course_panels
 from muselets.report.figures.drawing import Drawing
 from muselets.report.page import Page, Word
 from muselets.studies.trends import WORDS_SHOWN, Family, Trends
@@ -38,13 +38,10 @@ def trend_section(page: Page, trends: Trends | None, summaries: list[TopicSummar
         if (family := trends.words) and (shown := trends.shown(family, direction)):
             total = len(family.effects.strongest(direction))
             page.limit(total, WORDS_SHOWN, "Clear examples are shown for {} words", "trends.csv has all")
-            page.figures[f"trends_{direction}"] = _panels(
-                page, trends, family, shown, f"Words against {name}"
-            )
+            title, phrase = f"Words against {name}", trends.tokeniser.phrase
+            page.figures[f"trends_{direction}"] = _panels(page, trends, family, shown, title)
             words[direction] = [
-                page.word(
-                    family.names[at], trends.tokeniser.phrase(family.columns[at]), _note(trends, family, at)
-                )
+                page.word(family.names[at], phrase(family.columns[at]), _note(trends, family, at))
                 for at in shown
             ]
     return TrendSection(trends, topics, words)
@@ -60,9 +57,8 @@ def _panels(page: Page, trends: Trends, family: Family, members: list[int], titl
     for at in members:
         observed, trend = trends.observed(family, at), str(family.effects.trend[at])
         name = f"{family.names[at]} {trend}" if family.kind == "topic" else family.names[at]
-        courses.append(
-            Course(name.strip(), _note(trends, family, at), trend, design.curve(observed), observed)
-        )
+        note, curve = _note(trends, family, at), design.curve(observed)
+        courses.append(Course(name.strip(), note, trend, curve, observed))
     if design.categories is None:
         return course_panels(courses, design.x[:, 0], design.column.name, design.column.is_year, title)
     sizes = np.asarray(design.values.sum(axis=0))

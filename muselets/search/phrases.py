@@ -250,9 +250,8 @@ class PhraseIndex:
         """Add the matches that take junctions, where their length, rhythm or piece speaks against chance."""
         followed, size = self.arrays["followed_from"], len(query.events)
         junctions = Junctions(*(self.arrays[f"junction_{name}"] for name in Junctions._fields))
-        places, taken = paths(
-            tape.pitch[followed:], self._line_ends[followed:], junctions, _pitches_of(query)
-        )
+        pitches, ends = tape.pitch[followed:], self._line_ends[followed:]
+        places, taken = paths(pitches, ends, junctions, _pitches_of(query))
         if not len(places):
             return tape, found
         starts, every = len(tape.pitch) + size * np.arange(len(places)), np.arange(size)

@@ -109,13 +109,9 @@ def _top_notes(piece: Piece) -> Phrase:
     notes = notes[np.lexsort((notes.pitch, notes.onset))]
     notes = notes[np.diff(notes.onset, append=np.inf) > 0]
     lengths = np.append(np.diff(notes.onset), notes.duration[-1:])
-    columns = zip(notes.pitch.tolist(), notes.step.tolist(), lengths.tolist(), strict=True)
-    return Phrase(
-        tuple(
-            Event((Pitch(midi, step),), Fraction(length).limit_denominator(384))
-            for midi, step, length in columns
-        )
-    )
+    pitches = zip(map(Pitch, notes.pitch.tolist(), notes.step.tolist()))
+    values = (Fraction(length).limit_denominator(384) for length in lengths.tolist())
+    return Phrase(tuple(map(Event, pitches, values)))
 
 
 def quarter_tones(pitch: np.ndarray) -> np.ndarray:

@@ -131,9 +131,8 @@ def melody_of(piece: Piece) -> Melody:
     downbeat = piece.bars.frames()[0][piece.bars.index_at(line.onset + line.overhang)]
     on_downbeat = np.abs(line.onset - downbeat) <= line.overhang
     features = np.clip(semitones(line.pitch), 0, 127), on_downbeat, length >= _LONG * np.median(length)
-    return Melody(
-        np.flatnonzero(~(notes.grace | notes.unpitched))[lines.rows[chosen]], np.array(features, np.int8)
-    )
+    pitched = np.flatnonzero(~(notes.grace | notes.unpitched))
+    return Melody(pitched[lines.rows[chosen]], np.array(features, np.int8))
 
 
 def align(piece: Piece, other: Piece) -> MelodyAlignment:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from muselets.corpus import Corpus, Notice, Skipped, default_cache_dir, fingerprint, load_corpus
 from muselets.corpus.demo import demo_folder
@@ -24,6 +25,7 @@ from muselets.score import Piece
 INDEX_VERSION = 3
 _TEXTS = ("paths", "tunes", "titles", "labels", "skipped", "notices", "metadata")
 _NUMBERS = ("groups", "copies", "bar_counts", "note_counts", "keys")
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 
 Arrays = dict[str, np.ndarray]
 
@@ -44,22 +46,12 @@ def cached_index(
     kind: str, collection: Collection, build: Callable[[Corpus, Collection], Arrays]
 ) -> tuple[Corpus, Arrays]:
     """The corpus and its index. From the cache, the corpus's pieces are read only when asked for."""
-    state = [
-        INDEX_VERSION,
-        fingerprint(collection.path, labels=collection.labels, columns=collection.columns),
-    ]
-    where = [
-        each and str(Path(each).expanduser().absolute()) for each in (collection.path, collection.labels)
-    ]
+    sources = collection.path, collection.labels
+    state = [INDEX_VERSION, fingerprint(sources[0], labels=sources[1], columns=collection.columns)]
+    where = [each and str(Path(each).expanduser().absolute()) for each in sources]
     name = hashlib.sha256(json.dumps([kind, where, collection.classes]).encode()).hexdigest()[:32]
     file = Path(collection.cache_dir or default_cache_dir()).expanduser() / "indexes" / f"{name}.npz"
-    with (
-        suppress(
-            OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, NotImplementedError, RuntimeError
-        ),
-        file.open("rb") as opened,
-        np.lib.npyio.NpzFile(opened, allow_pickle=False) as archive,
-    ):
+    with suppress(*_DAMAGE), file.open("rb") as opened, NpzFile(opened, allow_pickle=False) as archive:
         about = unpacked_json(archive["about"])
         if about["state"] == state and not _has_recovered(about):
             arrays = dict(archive)
@@ -76,12 +68,9 @@ def cached_index(
         on_progress=lambda done, total: collection.on_progress("Reading scores", done, total),
     )
     arrays = build(corpus, collection)
-    about = {"state": state, "root": corpus.root and str(corpus.root)} | {
-        n: getattr(corpus, n) for n in _TEXTS
-    }
-    stored: dict[str, Any] = (
-        arrays | {n: getattr(corpus, n) for n in _NUMBERS} | {"about": packed_json(about)}
-    )
+    about = {name: getattr(corpus, name) for name in _TEXTS}
+    stored: dict[str, Any] = arrays | {name: getattr(corpus, name) for name in _NUMBERS}
+    stored["about"] = packed_json(about | {"state": state, "root": corpus.root and str(corpus.root)})
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic(file) as partial, partial.open("wb") as out:
@@ -126,9 +115,8 @@ def _is_readable(path: Path) -> bool:
 
 def _corpus(about: dict[str, Any], arrays: Arrays) -> Corpus:
     root = Path(about["root"]) if about["root"] else None
-    columns: dict[str, Any] = {name: about[name] for name in _TEXTS} | {
-        name: arrays[name] for name in _NUMBERS
-    }
+    columns: dict[str, Any] = {name: about[name] for name in _TEXTS}
+    columns |= {name: arrays[name] for name in _NUMBERS}
     columns["skipped"] = [Skipped(*row) for row in about["skipped"]]
     columns["notices"] = [Notice(*row) for row in about["notices"]]
     columns["pieces"] = _Reread(root, about["paths"], about["tunes"])

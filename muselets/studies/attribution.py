@@ -122,12 +122,8 @@ class Attribution(Result):
         sections, numbers = self.sections[row], self.corpus.pieces[row].bars.number
         if (at := sections.most_foreign) is None:
             return None
-        return (
-            numbers[sections.first[at]],
-            numbers[sections.last[at]],
-            str(sections.predictions.labels[at]),
-            sections.own_share,
-        )
+        label = str(sections.predictions.labels[at])
+        return numbers[sections.first[at]], numbers[sections.last[at]], label, sections.own_share
 
     def stretch_in_words(self, row: int) -> str:
         if (stretch := self.foreign_stretch(row)) is None:
@@ -223,30 +219,17 @@ class Attribution(Result):
             "a stretch that speaks unusually strongly for another. Chance alone would give about "
             f"{_RARELY * decided:,.0f}. See windows.csv."
         )
-        return [
-            Finding(text),
-            *(
-                Finding(f"{self.corpus.name(row)}: {self.stretch_in_words(row)}")
-                for row in rare[:_STRETCHES_NAMED]
-            ),
-        ]
+        named = (f"{self.corpus.name(row)}: {self.stretch_in_words(row)}" for row in rare[:_STRETCHES_NAMED])
+        return [Finding(text), *map(Finding, named)]
 
     def _window_rows(self) -> Iterator[list[object]]:
         corpus = self.corpus
-        for path, tune, piece, sections in zip(
-            corpus.paths, corpus.tunes, corpus.pieces, self.sections, strict=True
-        ):
-            columns, numbers = sections.predictions.columns(), piece.bars.number
-            for at, (first, last) in enumerate(zip(sections.first, sections.last, strict=True)):
+        for row, sections in enumerate(self.sections):
+            columns, numbers = sections.predictions.columns(), corpus.pieces[row].bars.number
+            for at, chances in enumerate(sections.predictions.probabilities):
+                bars = numbers[sections.first[at]], numbers[sections.last[at]]
                 cells = (columns[name][at] for name in _WINDOWS[4:])
-                yield [
-                    path,
-                    tune,
-                    numbers[first],
-                    numbers[last],
-                    *cells,
-                    *sections.predictions.probabilities[at],
-                ]
+                yield [corpus.paths[row], corpus.tunes[row], *bars, *cells, *chances]
 
 
 def evidence_table(corpus: Corpus, evidence: list[Evidence]) -> Table:
@@ -294,11 +277,8 @@ def attribute(
         corpus = _cut_to(corpus, bars)
     if window:
         corpus = _within_window_limit(corpus, window)
-    name = (
-        model.classifier_name(classifier)
-        if model.classifiers_ or classifier or model.topics is None
-        else None
-    )
+    has_topics_only = not (model.classifiers_ or classifier or model.topics is None)
+    name = None if has_topics_only else model.classifier_name(classifier)
     encoded, temperatures = model.encode(corpus), None
     if name and bars is not None:
         temperatures = np.array([[stretch_temperature(model, name, count)] for count in corpus.bar_counts])

@@ -102,15 +102,13 @@ class Dictionary(Result):
             "zipf": Table(["kind", "words", "slope", "intercept"], fits),
         }
         if self.markers:
-            rates = "rate_in_its_pieces", "rate_in_other_pieces"
+            header = ["label", "rank", "word", "correlation", "rate_in_its_pieces", "rate_in_other_pieces"]
             rows = [
                 [label, rank, self.words.name(marker.column), *marker[1:]]
                 for label, its_markers in self.markers.items()
                 for rank, marker in enumerate(its_markers, start=1)
             ]
-            tables["distinctive_words"] = Table(
-                ["label", "rank", "word", "correlation", *rates, "pieces"], rows
-            )
+            tables["distinctive_words"] = Table([*header, "pieces"], rows)
         if self.export:
             documents = piece_table(self.corpus, {"group": self.corpus.groups + 1})
             tables["vocabulary"] = Table(["column", "word"], list(enumerate(self._names, start=1)))
@@ -121,42 +119,32 @@ class Dictionary(Result):
         return tables | (self.trends.tables() if self.trends else {})
 
     def metrics(self) -> dict[str, Any]:
+        words = {"vocabulary": len(self.totals), "distinct": self.distinct, "tokens": int(self.totals.sum())}
         return {
-            "words": {
-                "vocabulary": len(self.totals),
-                "distinct": self.distinct,
-                "tokens": int(self.totals.sum()),
-            },
+            "words": words,
             "zipf": {each.view: {"slope": each.slope, "words": len(each.counts)} for each in self.zipf},
             "entropy_classes": self.entropy_classes,
         } | (self.trends.metrics() if self.trends else {})
 
     def findings(self) -> list[Finding]:
-        findings = [
-            Finding(
-                f"There are {self.distinct:,} distinct words. The vocabulary keeps "
-                f"{len(self.totals):,}, which occur {self.totals.sum():,} times."
-            )
+        texts = [
+            f"There are {self.distinct:,} distinct words. The vocabulary keeps "
+            f"{len(self.totals):,}, which occur {self.totals.sum():,} times."
         ]
-        if slopes := [
-            f"{slope:.2f}" for slope in sorted(each.slope for each in self.zipf if each.slope is not None)
-        ]:
-            span = slopes[0] if len(slopes) == 1 else f"{slopes[0]} to {slopes[-1]}, by kind"
-            findings.append(
-                Finding(
-                    f"From the commonest word to the rarest, frequency falls at a slope of {span}. "
-                    "A language has about -1 (Zipf's law)."
-                )
+        if slopes := sorted(each.slope for each in self.zipf if each.slope is not None):
+            span = f"{slopes[0]:.2f}" + (f" to {slopes[-1]:.2f}, by kind" if len(slopes) > 1 else "")
+            texts.append(
+                f"From the commonest word to the rarest, frequency falls at a slope of {span}. "
+                "A language has about -1 (Zipf's law)."
             )
         if classes := self.entropy_classes:
-            findings.append(
-                Finding(
-                    f"Of all, {classes['key']:,} are key words (common within a label, but not in all), "
-                    f"{classes['stop']:,} are stop words (common in all) and {classes['noise']:,} are noise "
-                    "(confined to a few pieces)."
-                )
+            texts.append(
+                f"Of all, {classes['key']:,} are key words (common within a label, but not in all), "
+                f"{classes['stop']:,} are stop words (common in all) and {classes['noise']:,} are noise "
+                "(confined to a few pieces)."
             )
-        else:
+        findings = list(map(Finding, texts))
+        if not classes:
             findings.append(Finding("Entropy classes and distinctive words need two or more labels.", True))
         return findings + (self.trends.findings() if self.trends else [])
 
@@ -165,13 +153,8 @@ class Dictionary(Result):
         listed = self.by_frequency[: None if self.export else _LISTED_WITHOUT_EXPORT]
         for rank, at in enumerate(listed.tolist(), start=1):
             view = views[words.vocabulary_.words.view[at]]
-            row = [
-                rank,
-                self._names[at] if self.export else words.name(at),
-                view,
-                self.totals[at],
-                self.pieces[at],
-            ]
+            name = self._names[at] if self.export else words.name(at)
+            row = [rank, name, view, self.totals[at], self.pieces[at]]
             if entropies:
                 row += [ENTROPY_CLASSES[entropies.kind[at]], entropies.within[at], entropies.across[at]]
             yield row
@@ -215,7 +198,7 @@ def analyze(
         zipf=[fit_zipf(name, totals[view == at]) for at, name in enumerate(words.views or ["all words"])],
         entropies=entropies and entropies.take(kept),
         entropy_classes=dict(zip(ENTROPY_CLASSES, sizes, strict=False)),
-        markers=markers(counts, tally.lengths, members, corpus.groups, words) if len(members) > 1 else {},
+        markers=markers(counts, tally.lengths, members, corpus.groups, words),
         export=export,
         trends=Trends(corpus, design, words, None, word_family(design, words, tally)) if design else None,
     )
@@ -265,6 +248,8 @@ def markers(
     A marker must occur in three of the label's `groups`, or in most of fewer than five. `words` rules out the
     views that it hardly weighs, which describe the edition and not the music.
     """
+    if len(members) < 2:
+        return {}
     width, size = counts.shape[1], sum(map(len, members.values()))
     group = np.arange(len(lengths)) if groups is None else np.unique(groups, return_inverse=True)[1]
     is_eligible = np.ones(width, bool)

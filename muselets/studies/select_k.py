@@ -83,11 +83,8 @@ class KSelection(Result):
         return (values - values.min()) / (np.ptp(values) or 1)
 
     def tables(self) -> dict[str, Table]:
-        return {
-            "select_k": Table(
-                ["k", *self.scores], list(zip(self.k_values, *self.scores.values(), strict=True))
-            )
-        }
+        rows = list(zip(self.k_values, *self.scores.values(), strict=True))
+        return {"select_k": Table(["k", *self.scores], rows)}
 
     def metrics(self) -> dict[str, Any]:
         scores = {name: values.tolist() for name, values in self.scores.items()}

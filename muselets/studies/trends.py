@@ -109,10 +109,8 @@ class Trends(Result):
         }
         for family in self.families:
             counts = {each: len(family.effects.strongest(each)) for each in self.directions}
-            found[f"{family.kind}s"] = {
-                "tested": len(family.names),
-                "p_value": family.effects.family_p_value,
-            } | counts
+            tested = {"tested": len(family.names), "p_value": family.effects.family_p_value}
+            found[f"{family.kind}s"] = tested | counts
         return {"trends": found}
 
     def findings(self) -> list[Finding]:
@@ -131,10 +129,8 @@ class Trends(Result):
         if design.can_test:
             findings += [Finding(self._summary(family)) for family in self.families]
             if any(family.effects.trend.any() for family in self.families):
-                rate = f"{FALSE_DISCOVERY_RATE:.0%}"
-                findings.append(
-                    Finding(f"At most {rate} of the trends found are expected to be chance. See trends.csv.")
-                )
+                text = f"At most {FALSE_DISCOVERY_RATE:.0%} of the trends found are expected to be chance."
+                findings.append(Finding(f"{text} See trends.csv."))
         return findings
 
     def _summary(self, family: Family) -> str:

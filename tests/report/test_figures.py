@@ -12,9 +12,8 @@ from muselets.evaluation.likeness import branches, label_tree
 from muselets.report.figures.axes import Scale
 from muselets.report.figures.bars import error_boxes, evidence_bars, pitch_class_bars, top_words
 from muselets.report.figures.curves import Panel, entropy_classes, k_curves, zipf_plot
-from muselets.report.figures.diagrams import chord_diagram, dendrogram, piece_map, project
+from muselets.report.figures.diagrams import chord_diagram, confusion_matrix, dendrogram, piece_map, project
 from muselets.report.figures.drawing import shortened, text_width
-from muselets.report.figures.grids import confusion_matrix
 
 NAMES = ['<b>$x$ & "y"</b>', "茉莉花", "نوبة الأصبهان", "bell\x07 \udce9"]
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from muselets.report.figures.drawing import Drawing, text_width
-from muselets.report.figures.palette import FAINT, MUTED
+from muselets.report.figures.drawing import FAINT, MUTED, Drawing, text_width
 
 LEGEND_LINE = 18
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")

@@ -6,8 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from muselets.report.figures.axes import Scale, legend, percent, x_axis, y_axis
-from muselets.report.figures.drawing import WIDTH, Drawing, widest
-from muselets.report.figures.palette import BLUE, FAINT, INK, LABELS, MUTED, ORANGE, RULE, topic_colour
+from muselets.report.figures.drawing import (
+    BLUE,
+    FAINT,
+    INK,
+    LABELS,
+    MUTED,
+    ORANGE,
+    RULE,
+    WIDTH,
+    Drawing,
+    topic_colour,
+    widest,
+)
 
 _ROW = 15
 _BAR_ROOM = 110

@@ -1,4 +1,4 @@
-"""An SVG picture. All text enters through `Drawing.add`, which escapes it."""
+"""An SVG picture and its colours. All text enters through `Drawing.add`, which escapes it."""
 
 import importlib.util
 import math
@@ -11,8 +11,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from muselets.errors import NotFiniteError
-from muselets.report.figures.palette import INK, MUTED
 
 FONT_SIZE = 12
 WIDTH = 400  # about one column of a journal. A phone shows it at nearly full size, and a desktop enlarges it
@@ -20,6 +21,16 @@ _FONTS = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
 _LONGEST_NAME = 200
 _NOT_FINITE = re.compile(r"(?<![a-z])(nan|inf)(?![a-z])")
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+INK, MUTED, RULE, FAINT = "#222222", "#666666", "#bbbbbb", "#e8e8e8"
+# Okabe and Ito's colours, but for the yellow, which is too pale for dots.
+LABELS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#222222")
+BLUE, ORANGE = LABELS[:2]
+# Petroff's sequence of ten.
+TOPICS = (
+    *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
+    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
+)
+_RAMP = np.array([[247, 250, 253], [158, 202, 225], [49, 130, 189], [8, 48, 107]])
 
 
 class Drawing:
@@ -165,3 +176,13 @@ def _ems(character: str) -> float:
 @lru_cache(maxsize=1024)
 def _clean(text: str) -> str:
     return escape(_NOT_IN_XML.sub(" ", text))
+
+
+def topic_colour(index: int) -> str:
+    return TOPICS[index % len(TOPICS)]
+
+
+def shade(share: float) -> str:
+    """From nearly white at 0 to dark blue at 1."""
+    stops = np.linspace(0, 1, len(_RAMP))
+    return "#" + "".join(f"{round(np.interp(share, stops, channel)):02x}" for channel in _RAMP.T)
