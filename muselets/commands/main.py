@@ -93,7 +93,7 @@ Settings:
 
 _SHARED = """\
 For every command:
-  data.path=       a score or a folder (MusicXML, MIDI, kern, ABC); the demo corpus if unset
+  data.path=       a score or a folder (MusicXML, MuseScore, MEI, MIDI, kern, ABC); unset, the demo
   data.labels=     a label table kept elsewhere
   data.columns.path= .label= .group= .split=   which of its columns holds each
   data.versions=true  versions of one piece share a group

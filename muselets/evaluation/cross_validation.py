@@ -31,6 +31,7 @@ from muselets.training.devices import threads_for
 # numbers between them, and would take no longer than this, which is what an interruption costs.
 _BATCH_NUMBERS = 40_000_000
 BATCH_SECONDS = 30
+LONG_SECONDS = 180
 _TRAINING_PIECES_SCORED = 2_000
 _WINDOWED_PIECES = 100  # about this many held-out works show how foreign a stretch of an own work can be
 
@@ -81,13 +82,20 @@ def cross_validate(
 
     stored = 0 if isinstance(whole.counts, Submatrix) else whole.counts.size
     most = max(1, _BATCH_NUMBERS // (stored + whole.counts.shape[1] * len(classes)))
-    threads = _fold_threads(model) or available_cores()
+    threads, is_announced = _fold_threads(model) or available_cores(), False
     while left := folds.splits[len(finished.results) :]:
         started, rounds = time.monotonic(), max(1, int(BATCH_SECONDS / max(seconds, 1e-3)))
         batch = fit_folds(model, whole, folds, left[: min(most, rounds * threads)], advance)
         finished.add(*_results_of(batch, model, finished.corpus, folds, seed))
         seconds = (time.monotonic() - started) / -(-len(batch) // threads)
         advance(len(batch))
+        # Only folds show how long folds take: the first fit also compiles kernels, and may be a consensus.
+        if not is_announced and (wait := seconds * (len(left) - len(batch)) / threads) > LONG_SECONDS:
+            is_announced = True
+            finished.on_warning(
+                f"The other {len(left) - len(batch)} folds may take {wait / 60:,.0f} minutes. For a shorter "
+                "run, set cv.repeats=1 cv.folds=5, or choose one classifier; classifier=none skips them."
+            )
 
     def gathered(key: str) -> dict[str, np.ndarray]:
         shape = (*folds.fold.shape, len(classes))

@@ -34,9 +34,6 @@ from muselets.topics.base import TopicModel
 from muselets.training.monitor import Monitor
 from muselets.training.splits import holdout
 
-_LONG_SECONDS = 180
-_SHARED_FOLD = 0.4  # of the first fit's time, the rest of which went into what the folds share
-
 
 class Perplexity(NamedTuple):
     perplexity: float
@@ -187,11 +184,10 @@ def run_study(
     else:
         trained = [name for name, each in model.named_classifiers.items() if hasattr(each, "trainer")]
         model.fit_encoded(for_folds, {name: Monitor(logger=hooks.logger(name)) for name in trained})
-    seconds += (time.monotonic() - started) * (1 if for_folds is encoded else _SHARED_FOLD)
+    seconds += time.monotonic() - started
     typicality, as_stranger = model.fit_typicality(encoded, authors)
     validation, table = None, None
     if folds.splits:
-        _announce_long_wait(seconds, len(folds.splits) - len(finished.results), hooks)
         validation = cross_validate(model, for_folds, finished, seed, hooks.on_progress, seconds)
         _calibrate(model, validation)
         table = profile_grid(corpus, model, folds, grid, hooks.on_progress) if grid else None
@@ -291,15 +287,6 @@ def _held_out_perplexity(
     finally:
         hooks.on_progress(stage, 1, 1)
     return Perplexity(perplexity, len(test_rows), float(test.unknown.sum() / max(test.lengths.sum(), 1)))
-
-
-def _announce_long_wait(seconds_per_fit: float, fits: int, hooks: Hooks) -> None:
-    if fits > 1 and fits * seconds_per_fit > _LONG_SECONDS:
-        hooks.on_warning(
-            f"Cross-validation repeats this fit in {fits} folds, which may take "
-            f"{fits * seconds_per_fit / 60:,.0f} minutes. To shorten it, set cv.repeats=1 cv.folds=5, "
-            "or choose one classifier (classifier=pda); classifier=none skips it."
-        )
 
 
 def _out_of_fold(model: MusicModel, validation: Validation, typicality: np.ndarray) -> Predictions:

@@ -158,3 +158,15 @@ def test_a_failure_of_the_held_out_fit_is_reported_as_itself(corpus, monkeypatch
     monkeypatch.setattr(muselets.LDA, "perplexity", diverge)
     with pytest.raises(MuseletsError, match=r"^Training diverged"):
         run_study(corpus, model_of(MODELS["lda"]()), cv=CV)
+
+
+def test_a_long_wait_is_announced_once_from_the_time_that_folds_take(corpus, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(cross_validation, "BATCH_SECONDS", 0)
+    warnings = []
+    for limit in (np.inf, 0):
+        monkeypatch.setattr(cross_validation, "LONG_SECONDS", limit)
+        muselets.run_study(
+            corpus, model_of(), cv=muselets.CrossValidation(3, 1), hooks=Hooks(on_warning=warnings.append)
+        )
+    assert [each[:27] for each in warnings] == ["The other 2 folds may take "]
