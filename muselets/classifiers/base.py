@@ -77,7 +77,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     wants_counts: ClassVar[bool] = False  # raw word counts, in place of proportions or weights
     takes_submatrix: ClassVar[bool] = False  # so that folds can share one Gram matrix
-    _large_rows: ClassVar[int] = 2000  # a larger problem keeps every core busy, so it is fitted alone
+    _large_rows: ClassVar[int] = 5000  # a larger problem keeps every core busy, so it is fitted alone
 
     seed: int
     classes_: np.ndarray
