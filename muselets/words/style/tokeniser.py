@@ -27,7 +27,7 @@ _PREFIXES = {"treble": "top line: ", "bass": "bass line: "}
 class StyleWords(BatchTokeniser):
     """Short melodic, rhythmic, harmonic and contrapuntal words, from pitches and times alone.
 
-    Each kind of word is a view; docs/attribution.md lists them.
+    Each kind of word is a view; docs/words.md lists them.
 
     Parameters
     ----------
