@@ -4,22 +4,20 @@ A classifier shares its scores among its features; here they pass on to each occ
 shared is the margin, the winner's score minus the runner-up's, since a score alone means nothing.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from muselets.classifiers.base import sampled_shares
-from muselets.cores import available_cores, result_of
 from muselets.matrices import Matrix
-from muselets.pipeline.encoder import Encoded, Encoder, acceptable_to, threads_among
+from muselets.pipeline.encoder import Encoded, acceptable_to
 from muselets.pipeline.model import MusicModel, class_scores
 from muselets.score import Piece
-from muselets.score.batch import Batch, batches
+from muselets.score.batch import batches
 from muselets.score.phrase import phrase_in
 from muselets.words.in_place import WordsInPlace
 from muselets.words.occurrences import ALL_PARTS, Occurrences
@@ -74,26 +72,14 @@ def explain_each(
     """`explain` for these rows in turn. With `against_all`, the margin is over the other labels' mean."""
     chosen = model.classifiers_[model.classifier_name(classifier)]
     scores = class_scores(chosen, encoded.input_of(chosen))
-    pieces = (encoded.prepared.pieces[row] for row in rows)
-    for row, known in zip(rows, _known_words(model.encoder_, pieces), strict=True):
-        yield _explain(model, chosen, encoded[np.array([row])], known, scores[row], passages, against_all)
-
-
-def _known_words(encoder: Encoder, pieces: Iterable[Piece]) -> Iterator[tuple[Occurrences, np.ndarray]]:
-    """Another thread keeps a batch ahead. The rest of the evidence holds the GIL, so it gains nothing."""
-
-    def of_each(batch: Batch) -> list[tuple[Occurrences, np.ndarray]]:
-        found, columns, piece = encoder.known_words(batch)
-        ends = piece.searchsorted(np.arange(len(batch) + 1))
-        return [(found[own], columns[own]) for own in map(slice, ends, ends[1:])]
-
-    if 1 in (threads_among(encoder.words), available_cores()):
-        yield from chain.from_iterable(map(of_each, batches(pieces)))
-        return
-    with ThreadPoolExecutor(1) as thread:
-        started = (thread.submit(of_each, batch) for batch in batches(pieces))
-        for due, _ in pairwise(chain(started, [Future()])):
-            yield from result_of(due)
+    known = (
+        (found[own], columns[own])
+        for batch in batches(encoded.prepared.pieces[row] for row in rows)
+        for found, columns, piece in [model.encoder_.known_words(batch)]
+        for own in starmap(slice, pairwise(piece.searchsorted(np.arange(len(batch) + 1))))
+    )
+    for row, words in zip(rows, known, strict=True):
+        yield _explain(model, chosen, encoded[np.array([row])], words, scores[row], passages, against_all)
 
 
 def _explain(
