@@ -1,11 +1,9 @@
-"""k nearest neighbours."""
+"""k nearest neighbours. torch loads with the first vote, so that a checkpoint opens without it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from muselets.checks import check_whole
 from muselets.matrices import Matrix
@@ -13,7 +11,9 @@ from muselets.training.devices import choose_device
 from muselets.training.splits import tuning_sample
 
 from .base import Classifier, Problem, check_grid
-from .gram import inner_products
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _TUNING_ROWS = 2000
 _MAX_TIES = 25  # how many more than k may vote
@@ -87,6 +87,10 @@ class KNN(Classifier):
 
     def _votes(self, queries: Matrix, grid: list[int], groups: np.ndarray | None = None) -> np.ndarray:
         """Grid x queries x classes. With `groups`, the queries are the first pieces, and skip their group."""
+        import torch
+
+        from .gram import inner_products
+
         count, is_dense = queries.shape[0], isinstance(queries, np.ndarray)
         device = choose_device(self.accelerator, float(self.pieces_.size) * count).type
         pieces: Any = torch.tensor(self.pieces_, device=device) if is_dense else self.pieces_
@@ -108,8 +112,10 @@ class KNN(Classifier):
             votes.append(torch.stack([self._vote(distances, labels[nearest], k) for k in grid]))
         return torch.cat(votes, dim=1).cpu().numpy()
 
-    def _vote(self, distances: Tensor, labels: Tensor, k: int) -> Tensor:
+    def _vote(self, distances: "Tensor", labels: "Tensor", k: int) -> "Tensor":
         """From each query's nearest pieces, in order."""
+        import torch
+
         reach = distances[:, min(k, distances.shape[1]) - 1, None] * (1 + _TIED_WITHIN) + 1e-12
         is_voter = (distances <= reach) & distances.isfinite()
         votes = distances.new_zeros(len(labels), len(self.classes_))
@@ -119,5 +125,7 @@ class KNN(Classifier):
         return votes + 0.01 * torch.zeros_like(votes).scatter_reduce_(1, labels, nearness, "amax")
 
 
-def _squared_norms(pieces: Matrix, device: str) -> Tensor:
+def _squared_norms(pieces: Matrix, device: str) -> "Tensor":
+    import torch
+
     return torch.as_tensor((pieces**2).sum(axis=1), dtype=torch.float64, device=device)

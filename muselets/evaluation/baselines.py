@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from muselets.classifiers.knn import KNN
 from muselets.classifiers.linear import Ridge
 from muselets.corpus import Corpus
 from muselets.pipeline.encoder import Encoded
@@ -44,8 +45,6 @@ def baseline_scores(
         corpus, rows, encoded = sample
         sizes = np.c_[corpus.bar_counts[rows], corpus.note_counts[rows]]
         return np.log1p(sizes) if name == "length" else encoded.weights
-
-    from muselets.classifiers.knn import KNN  # needs torch, which `predict` does without
 
     learner = KNN() if name == "length" else Ridge(penalties=[1.0])
     fitted = learner.set_params(seed=seed, accelerator=accelerator).fit_each(
