@@ -232,9 +232,10 @@ class SourceAwareRidge(Ridge):
         row = sparse.csr_array((values, columns, [0, len(columns)]), (1, self.n_features_in_), np.float32)
         name = self._chosen_heads(row)[0]
         read, weights, intercept = self._head(name)
-        _, in_row, in_head = np.intersect1d(columns, read, assume_unique=True, return_indices=True)
+        at = read.searchsorted(columns).clip(max=len(read) - 1) if name != ALL else columns
+        in_row = read[at] == columns
         shares = np.zeros((len(columns), len(self.classes_)))
-        shares[in_row] = values[in_row, None] * weights[in_head]
+        shares[in_row] = values[in_row, None] * weights[at[in_row]]
         # A squared value is the word's share of its view, so each occurrence bears as much of the baseline.
         views = self.views_[columns]
         mass = values**2 / np.bincount(views, values**2)[views]

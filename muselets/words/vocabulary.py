@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from muselets.compiled import kernel
 from muselets.words.occurrences import Runs
 
 UNKNOWN = -1
@@ -26,10 +27,37 @@ class Vocabulary:
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """The column of each code, or UNKNOWN."""
-        if not len(self):
-            return np.full(len(codes), UNKNOWN)
-        at = np.minimum(np.searchsorted(self.codes, codes), len(self) - 1)
-        return np.where(self.codes[at] == codes, at, UNKNOWN)
+        return _find(self._slots, self.codes, np.ascontiguousarray(codes))
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        return _hash_table(self.codes)
+
+
+@kernel()
+def _hash_table(codes: np.ndarray) -> np.ndarray:
+    """Columns by open addressing. Codes are hashes already, and a binary search takes five times as long."""
+    size = 2
+    while size < 3 * len(codes):
+        size *= 2
+    slots = np.full(size, UNKNOWN, np.int32)
+    for column, code in enumerate(codes):
+        slot = code & size - 1
+        while slots[slot] != UNKNOWN:
+            slot = slot + 1 & size - 1
+        slots[slot] = column
+    return slots
+
+
+@kernel()
+def _find(slots: np.ndarray, known: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    columns = np.empty(len(codes), np.int64)
+    for row, code in enumerate(codes):
+        slot = code & len(slots) - 1
+        while slots[slot] != UNKNOWN and known[slots[slot]] != code:
+            slot = slot + 1 & len(slots) - 1
+        columns[row] = slots[slot]
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
