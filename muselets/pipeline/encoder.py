@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, starmap
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +21,7 @@ from muselets.errors import MuseletsError, TooLittleDataError
 from muselets.features import FeatureModel
 from muselets.matrices import Matrix, checked_matrix
 from muselets.score import Piece
-from muselets.score.batch import Batch, numbers_of
+from muselets.score.batch import Batch, batches, numbers_of
 from muselets.tables import Table
 from muselets.topics.base import TopicModel
 from muselets.training.devices import threads_for
@@ -91,10 +93,8 @@ class Encoded:
     def inputs(self) -> Any:
         """What the feature model reads."""
         if self.encoder.reads == "sequences":
-            return [
-                _in_time_order(*self.encoder.known_words(Batch([piece]))[:2])
-                for piece in self.prepared.pieces
-            ]
+            known = chain.from_iterable(map(self.encoder.known_words, batches(self.prepared.pieces)))
+            return list(starmap(_in_time_order, known))
         if self.encoder.reads != "counts":
             return self.prepared.own_input
         is_topics = isinstance(self.encoder.topics, TopicModel)
@@ -166,7 +166,7 @@ class Encoded:
             return None
         at_hand = {} if self.mixtures is None else {"mixture": self.mixtures[row]}
         X = take_rows(self.inputs, np.array([row]))
-        return model.locate(piece, X, *(known or self.encoder.known_words(Batch([piece]))[:2]), **at_hand)
+        return model.locate(piece, X, *(known or next(self.encoder.known_words(Batch([piece])))), **at_hand)
 
 
 class Encoder(BaseEstimator):
@@ -242,8 +242,12 @@ class Encoder(BaseEstimator):
             )
         excerpts = _Excerpts(batch, first, last)
         own_input = None if self.reads_words else getattr(self.topics, "prepare", list)(list(excerpts))
-        found, columns, piece = self._words_of(batch)
-        bar, known, size = batch.first_bar[piece] + found.bar, columns != UNKNOWN, len(batch.bars)
+        lots = [
+            (batch.first_bar[piece] + found.bar, found.view, columns)
+            for found, columns, piece in self._lots(batch)
+        ]
+        bar, view, columns = map(np.concatenate, zip(*lots, strict=True))
+        known, size = columns != UNKNOWN, len(batch.bars)
         by_bar = np.ones(known.sum(), np.float32), (columns[known], bar[known])
         starts = np.append(0, np.cumsum(last + 1 - first))
         bars = np.arange(starts[-1]) + np.repeat(first - starts[:-1], np.diff(starts))
@@ -251,26 +255,41 @@ class Encoder(BaseEstimator):
         by_word = sparse.csr_array(by_bar, (len(self.words.vocabulary_), size)) @ covers.T
         counts = Counts(by_word.T.tocsr())  # transposing sorts each row's columns
         counts.totals = (
-            covers @ sparse.coo_array((np.ones(len(bar)), (bar, found.view)), (size, MAX_VIEWS + 1)).toarray()
+            covers @ sparse.coo_array((np.ones(len(bar)), (bar, view)), (size, MAX_VIEWS + 1)).toarray()
         )
         return Encoded(self, Prepared(excerpts, None, own_input), counts, counts.totals.sum(axis=1))
 
-    def known_words(self, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
-        """The occurrences of the vocabulary's words, piece after piece, with their columns and pieces."""
-        found, columns, piece = self._words_of(batch)
-        known = np.flatnonzero(columns != UNKNOWN)
-        known = known[np.argsort(piece[known], kind="stable")]
-        return found[known], columns[known], piece[known]
+    def known_words(self, batch: Batch) -> Iterator[tuple[Occurrences, np.ndarray]]:
+        """Each piece's occurrences of the vocabulary's words, and their columns.
 
-    def _words_of(self, batch: Batch) -> tuple[Occurrences, np.ndarray, np.ndarray]:
+        They are sorted lot by lot, since a lot fits in the cache and the whole batch does not.
+        """
+        symbols, tables, spans = list[np.ndarray](), [], []
+        for found, columns, piece in self._lots(batch):
+            rows = np.flatnonzero(columns != UNKNOWN)
+            rows = rows[np.argsort(piece[rows], kind="stable")]
+            own, first, *others = vars(found[rows]).values()
+            tables.append([first + sum(map(len, symbols)), *others, columns[rows]])
+            symbols.append(own)
+            ends = piece[rows].searchsorted(np.arange(len(batch) + 1)).tolist()
+            spans.append(map(slice, ends, ends[1:]))
+        joined = np.concatenate(symbols)
+        for own in zip(*spans, strict=True):
+            *places, columns = (
+                np.concatenate([*map(getitem, each, own)]) for each in zip(*tables, strict=True)
+            )
+            yield Occurrences(joined, *places), columns
+
+    def _lots(self, batch: Batch) -> Iterator[tuple[Occurrences, np.ndarray, np.ndarray]]:
+        """All the words of a batch, with their columns and pieces."""
         words = self.words
         if isinstance(words, BatchTokeniser) and type(words).occurrences is BatchTokeniser.occurrences:
-            lots = list(words.find(batch))
-            parts, piece = [lot.occurrences() for lot in lots], np.concatenate([lot.piece for lot in lots])
+            lots: Any = ((lot.occurrences(), lot.piece) for lot in words.find(batch))
         else:
-            piece = numbers_of(parts := list(map(words.occurrences, batch.pieces)))
-        found = Occurrences.joined(parts)
-        return found, words.vocabulary_.columns(found.codes()), piece
+            lots = [
+                (Occurrences.joined(parts := list(map(words.occurrences, batch.pieces))), numbers_of(parts))
+            ]
+        return ((found, words.vocabulary_.columns(found.codes()), piece) for found, piece in lots)
 
     def _encoded(self, tally: Tally, prepared: Prepared) -> Encoded:
         return Encoded(self, prepared, self.words.counts(tally), tally.lengths)

@@ -6,7 +6,7 @@ shared is the margin, the winner's score minus the runner-up's, since a score al
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, starmap
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -72,12 +72,8 @@ def explain_each(
     """`explain` for these rows in turn. With `against_all`, the margin is over the other labels' mean."""
     chosen = model.classifiers_[model.classifier_name(classifier)]
     scores = class_scores(chosen, encoded.input_of(chosen))
-    known = (
-        (found[own], columns[own])
-        for batch in batches(encoded.prepared.pieces[row] for row in rows)
-        for found, columns, piece in [model.encoder_.known_words(batch)]
-        for own in starmap(slice, pairwise(piece.searchsorted(np.arange(len(batch) + 1))))
-    )
+    pieces = (encoded.prepared.pieces[row] for row in rows)
+    known = chain.from_iterable(map(model.encoder_.known_words, batches(pieces)))
     for row, words in zip(rows, known, strict=True):
         yield _explain(model, chosen, encoded[np.array([row])], words, scores[row], passages, against_all)
 

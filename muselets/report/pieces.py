@@ -14,7 +14,7 @@ from muselets.report.figures.diagrams import piece_map, project
 from muselets.report.figures.drawing import TOPICS, Drawing
 from muselets.report.page import Page, clipped, piece_file, piece_title
 from muselets.score import Piece
-from muselets.score.batch import batches
+from muselets.score.batch import batches, numbers_of
 from muselets.score.key import KRUMHANSL_KESSLER, Key, pitch_class_durations
 from muselets.score.spelling import chromatic_scale
 from muselets.topics.base import TopicModel
@@ -155,14 +155,16 @@ def _bar_codes(corpus: Corpus, encoded: Encoded, rows: list[int]) -> Iterator[tu
         waiting = np.array(rows)
         for batch in batches(pieces):
             own, waiting = np.split(waiting, [len(batch)])
-            found, columns, piece = encoded.encoder.known_words(batch)
-            _, posteriors = model.locate(None, None, found, columns, encoded.features[own[piece]])
-            codes = likeliest(len(batch.bars), batch.first_bar[piece] + found.bar, posteriors)
+            found, columns = zip(*encoded.encoder.known_words(batch), strict=True)
+            piece, bar = numbers_of(found), np.concatenate([each.bar for each in found])
+            mixtures = encoded.features[own[piece]]
+            _, posteriors = model.locate(None, None, None, np.concatenate(columns), mixtures)
+            codes = likeliest(len(batch.bars), batch.first_bar[piece] + bar, posteriors)
             yield from zip(batch.pieces, np.split(codes, batch.first_bar[1:]), strict=True)
     else:
         for row, each in zip(rows, pieces, strict=True):
-            found, posteriors = encoded.locate(row)  # type: ignore[misc]
-            yield each, likeliest(len(each.bars), found.bar, posteriors)
+            words, posteriors = encoded.locate(row)  # type: ignore[misc]
+            yield each, likeliest(len(each.bars), words.bar, posteriors)
 
 
 def _bar_numbers(printed: tuple[str, ...]) -> int | str:

@@ -9,6 +9,7 @@ import muselets
 from muselets import MuseletsError, MusicModel
 from muselets.classifiers.calibration import fit_temperature
 from muselets.pipeline.predictions import Predictions
+from muselets.score.batch import Batch
 from tests.pieces import melody, piece_of
 
 CLASSIFIERS = {
@@ -104,6 +105,20 @@ def test_unsure_for_a_small_margin_or_unknown_words():
     found = Predictions(np.array(["a", "b"]), chances, np.array([0.2, 0, 0.8]))
     assert found.doubts == ["", "small margin", "most words are unknown"]
     assert (found.labels.tolist(), found.runners_up.tolist()) == (["b", "a", "b"], ["a", "b", "a"])
+
+
+@pytest.mark.parametrize(
+    "words", [muselets.StyleWords(), muselets.MuseletWords(), muselets.PitchClassWords()]
+)
+def test_a_batch_has_the_known_words_of_each_of_its_pieces(words, styles):
+    encoder = MusicModel(words).fit(styles.pieces[::3]).encoder_
+    pieces = [styles.pieces[1], melody("C4"), *styles.pieces[20:23]]
+    for piece, (found, columns) in zip(pieces, encoder.known_words(Batch(pieces)), strict=True):
+        alone = encoder.words.occurrences(piece)
+        alone = alone[np.isin(alone.codes(), codes := encoder.words.vocabulary_.codes)]
+        assert codes[columns].tolist() == found.codes().tolist() == alone.codes().tolist()
+        for name in ("part", "staff", "bar", "start", "end"):
+            np.testing.assert_array_equal(getattr(found, name), getattr(alone, name))
 
 
 class Trap:
