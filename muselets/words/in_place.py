@@ -59,9 +59,9 @@ _SUBJECTS = {
 def covered_notes(piece: Piece, found: Occurrences) -> np.ndarray:
     """A mask of the pitched notes that sound within these occurrences."""
     notes = piece.notes
-    covered = np.zeros(len(notes), bool)
+    covered, overhang = np.zeros(len(notes), bool), notes.overhang
     for part, staff, start, end in zip(found.part, found.staff, found.start, found.end, strict=True):
-        ends_later = (notes.onset + notes.duration > start + notes.overhang) | (notes.onset >= start)
+        ends_later = (notes.onset + notes.duration > start + overhang) | (notes.onset >= start)
         in_part = (part == ALL_PARTS) | (notes.part == part)
         in_staff = (staff == ALL_PARTS) | (notes.staff == staff)
         covered |= (notes.onset < end - 1e-6) & ends_later & in_part & in_staff
@@ -97,14 +97,16 @@ class WordsInPlace:
     def name(self, word: Occurrences, rows: np.ndarray) -> str:
         """A name that holds no pitch but those of `rows`."""
         words, number, symbols = self.words, int(word.view[0]), word.word(0)
-        name, chords = words.spell(number, symbols), self._chords(rows, word.start[0])
-        own = Phrase(tuple(map(Event, chords)), has_rhythm=False)
-        if view := self._style_view(word):
-            if view.name in _SUBJECTS:
-                gaps = " under ".join(interval_name(abs(each)) for each in symbols[1:].tolist())
-                return f"{_SUBJECTS[view.name].format(gaps=gaps, size=notes_name(symbols[-1]))} {own}"
+        if (view := self._style_view(word)) and view.name not in _SUBJECTS:
+            name = words.spell(number, symbols)
             # The coloured notes show the staff, and a piano's first staff is not the score's.
             return _STAFF_PREFIX.sub("", name) if view.material == "melodies" else name
+        chords = self._chords(rows, word.start[0])
+        own = Phrase(tuple(map(Event, chords)), has_rhythm=False)
+        if view:
+            gaps = " under ".join(interval_name(abs(each)) for each in symbols[1:].tolist())
+            return f"{_SUBJECTS[view.name].format(gaps=gaps, size=notes_name(symbols[-1]))} {own}"
+        name = words.spell(number, symbols)
         example, named = words.decode(number, symbols), set(NOTE_NAME.findall(name))
         if words.relative and name == str(example):
             written = phrase_in(self.piece, rows)
