@@ -19,6 +19,7 @@ from muselets.commands.settings import CONFIG_DIR, build_model
 from muselets.pipeline.sections import judge_sections
 from muselets.pipeline.typicality import REFUSED_BELOW, Typicality
 from muselets.score import Bars, Notes
+from muselets.score.batch import Batch
 from muselets.score.piece import NOTE_COLUMNS
 
 RENAISSANCE = ["busnoys", "compere", "dufay", "japart", "josquin", "martini", "ockeghem", "orto", "rue"]
@@ -94,7 +95,7 @@ def inserts_found(model, own, rng, trials=100):
         insert = own.pieces[guest].excerpt(start, start + INSERT_BARS - 1)
         piece = spliced(piece.excerpt(0, cut - 1), insert, piece.excerpt(cut, len(piece.bars) - 1))
         label = model.classes_.tolist().index(labels[host])
-        sections = judge_sections(model, piece, WINDOW, label, model.classifier_name())
+        [sections] = judge_sections(model, Batch([piece]), WINDOW, [label], model.classifier_name())
         inside = (sections.first >= cut) & (sections.last < cut + INSERT_BARS)
         found += (sections.predictions.labels[inside] == labels[guest]).tolist()
         flagged.append(sections.own_share is not None and sections.own_share < 0.1)

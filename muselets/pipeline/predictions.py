@@ -1,7 +1,7 @@
 """Verdicts on pieces, with how far to trust them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,12 @@ class Predictions:
     typicality: np.ndarray | None = None  # NaN where it is not measured
     own_typicalities: Mapping[str, np.ndarray] = field(default_factory=dict)  # of each label's held-out works
     source_differences: list[str] | None = None  # how each piece's encoding differs from the training pieces'
+
+    def __getitem__(self, rows: slice) -> "Predictions":
+        names = "given_a_label", "unknown_share", "typicality", "source_differences"
+        return replace(
+            self, **{name: own[rows] for name in names if (own := getattr(self, name)) is not None}
+        )
 
     @cached_property
     def is_refused(self) -> np.ndarray:

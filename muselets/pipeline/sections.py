@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -89,18 +90,23 @@ def stretch_temperature(model: MusicModel, classifier: str, bars: int) -> float:
     return float(np.exp(np.interp(np.log(bars), np.log([*own, 4 * max(own)]), np.log([*best, whole]))))
 
 
-def judge_sections(model: MusicModel, piece: Piece, size: int, label: int, classifier: str) -> Sections:
-    """`label` is the index of the whole piece's."""
-    first, last = windows(piece, size)
-    encoded, chosen = (
-        model.encoder_.encode_stretches(Batch([piece]), first, last),
-        model.classifiers_[classifier],
-    )
-    leads = foreignness(class_scores(chosen, encoded.input_of(chosen)), label)
-    worst = int(leads.argmax()) if leads.max() > 0 and len(first) > 1 else None
-    share = None if worst is None else _share_as_foreign(_measured(model, classifier), size, leads[worst])
-    temperature = stretch_temperature(model, classifier, min(size, len(piece.bars)))
-    return Sections(first, last, model.predictions(encoded, classifier, temperature), worst, share)
+def judge_sections(
+    model: MusicModel, batch: Batch, size: int, labels: Sequence[int], classifier: str
+) -> list[Sections]:
+    """`labels` are the indices of the whole pieces'."""
+    spans, chosen = [np.array(windows(piece, size)) for piece in batch.pieces], model.classifiers_[classifier]
+    sizes, measured = [ends.shape[1] for ends in spans], _measured(model, classifier)
+    encoded = model.encoder_.encode_stretches(batch, *np.hstack(spans) + batch.first_bar.repeat(sizes))
+    temperature = cache(partial(stretch_temperature, model, classifier))
+    temperatures = np.repeat([temperature(min(size, len(piece.bars))) for piece in batch.pieces], sizes)
+    predictions = model.predictions(encoded, classifier, temperatures[:, None])
+    scores, found = class_scores(chosen, encoded.input_of(chosen)), []
+    for (first, last), label, stop in zip(spans, labels, np.cumsum(sizes), strict=True):
+        leads = foreignness(scores[own := slice(stop - len(first), stop)], label)
+        worst = int(leads.argmax()) if leads.max() > 0 and len(first) > 1 else None
+        share = None if worst is None else _share_as_foreign(measured, size, leads[worst])
+        found.append(Sections(first, last, predictions[own], worst, share))
+    return found
 
 
 def bar_range(piece: Piece, wanted: Any) -> tuple[int, int] | str:

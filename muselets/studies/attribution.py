@@ -4,21 +4,24 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from muselets.checks import check_whole
+from muselets.cores import map_on_cores
 from muselets.corpus import Corpus, Skipped
 from muselets.errors import MuseletsError
 from muselets.evaluation.findings import performance_findings, source_findings
 from muselets.evaluation.scores import Scores, score
 from muselets.evaluation.strangers import stranger_findings, stranger_metrics
-from muselets.pipeline.encoder import Encoded
+from muselets.pipeline.encoder import Encoded, threads_among
 from muselets.pipeline.evidence import Evidence, explain_each
 from muselets.pipeline.model import MusicModel
 from muselets.pipeline.predictions import MOSTLY_UNKNOWN, NONE_OF_THESE, UNDECIDED, Predictions
 from muselets.pipeline.sections import Sections, bar_range, judge_sections, stretch_temperature, windows
+from muselets.score.batch import batches
 from muselets.score.limits import MAX_WINDOWS
 from muselets.sentences import Finding, counted, listed
 from muselets.studies.result import Result, corpus_metrics, corpus_tables
@@ -283,11 +286,16 @@ def attribute(
     if name and bars is not None:
         temperatures = np.array([[stretch_temperature(model, name, count)] for count in corpus.bar_counts])
     predictions = model.predictions(encoded, name, temperatures) if name else None
-    sections = []
+    sections: list[Sections] = []
     if name and predictions and window:
-        for row, piece in enumerate(corpus.pieces):
-            sections.append(judge_sections(model, piece, window, predictions.ranking[row, 0], name))
-            on_progress("Judging windows", row + 1, len(corpus))
+        winners = iter(predictions.ranking[:, 0].tolist())
+        jobs = ((batch, list(islice(winners, len(batch)))) for batch in batches(corpus.pieces))
+        threads = threads_among(model.words, model.encoder_.topics, model.classifiers_[name])
+        for found in map_on_cores(
+            lambda job: judge_sections(model, job[0], window, job[1], name), jobs, max_threads=threads
+        ):
+            sections += found
+            on_progress("Judging windows", len(sections), len(corpus))
     asked = "" if bars is None else "-".join(map(str, bars)) if isinstance(bars, list | tuple) else str(bars)
     result = Attribution(model, name, corpus, encoded, predictions, [], window, sections, asked)
     list(result.explain(passages, on_progress))

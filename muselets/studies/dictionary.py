@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,13 @@ from muselets.compiled import kernel
 from muselets.cores import map_on_cores
 from muselets.corpus import Corpus
 from muselets.evaluation.likeness import label_members
+from muselets.pipeline.encoder import Encoder
+from muselets.score.batch import batches
 from muselets.sentences import Finding
 from muselets.studies.result import Result
 from muselets.studies.trends import Trends, design_for, word_family
 from muselets.tables import Table, piece_table
 from muselets.words.base import Tokeniser
-from muselets.words.vocabulary import UNKNOWN
 
 ENTROPY_CLASSES = ("key", "stop", "noise")
 NOISE_BELOW = 0.25  # of the entropy within a label
@@ -161,19 +163,23 @@ class Dictionary(Result):
 
     def _bar_rows(self) -> Iterator[list[object]]:
         """One row per part and bar, with the vocabulary's words that start there."""
-        corpus = self.corpus
-        for path, tune, label, piece in zip(
-            corpus.paths, corpus.tunes, corpus.labels, corpus.pieces, strict=True
-        ):
-            found = self.words.occurrences(piece)
-            column = self.words.vocabulary_.columns(found.codes())
+        corpus, encoder = self.corpus, Encoder(self.words, None, None)
+        known = (
+            zip(batch.pieces, encoder.known_words(batch), strict=True) for batch in batches(corpus.pieces)
+        )
+        for row, (piece, (found, column)) in enumerate(chain.from_iterable(known)):
             order = np.lexsort((found.start, found.view, found.bar, found.part))
-            order = order[column[order] != UNKNOWN]
             part, bar, named = found.part[order], found.bar[order], self._names[column[order]].tolist()
             starts = np.flatnonzero(np.diff(part, prepend=-2) | np.diff(bar, prepend=-1)).tolist()
             for start, stop in zip(starts, [*starts[1:], len(order)], strict=False):
                 place = part[start] + 1 if part[start] >= 0 else "all", piece.bars.number[bar[start]]
-                yield [path, tune, label, *place, "; ".join(named[start:stop])]
+                yield [
+                    corpus.paths[row],
+                    corpus.tunes[row],
+                    corpus.labels[row],
+                    *place,
+                    "; ".join(named[start:stop]),
+                ]
 
 
 def analyze(
