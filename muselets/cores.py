@@ -154,8 +154,13 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def serial_operations() -> Iterator[None]:
     """Keep each torch and BLAS operation on one thread, for small jobs that run side by side."""
-    with torch_threads(1), _thread_pools().limit(limits=1, user_api="blas"):
+    with torch_threads(1), serial_blas():
         yield
+
+
+def serial_blas() -> Any:
+    """The same for NumPy and SciPy alone, without importing torch."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache

@@ -1,5 +1,6 @@
 """Inner products of sparse pieces: the Gram matrix K = XX', formed where that pays and implicit elsewhere."""
 
+import ctypes
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numba.extending import get_cython_function_address
 from scipy import sparse
 from torch import Tensor
 
@@ -20,6 +22,7 @@ from .submatrix import SharedMatrix, Submatrix
 _FEW_ROWS = 1000
 _COST_PER_VALUE = 10_000  # measured, for about ten classes
 _MAX_RANK = 1200
+_LAPACK = "scipy.linalg.cython_lapack"
 _DENSE_VALUES = 1 << 26  # the most that are made dense at a time
 _BLAS_GAIN = 100  # multiply-adds that BLAS does in the time of one scattered one
 
@@ -117,6 +120,27 @@ def cholesky(gram: Tensor, ridge: Tensor | float, dtype: torch.dtype = torch.flo
     diagonal = system.diagonal(dim1=-2, dim2=-1)
     diagonal.add_((200 * torch.finfo(gram.dtype).eps * diagonal).clamp(min=ridge))
     return torch.linalg.cholesky(system.mT, out=system.mT)  # LAPACK's own layout, so it copies nothing
+
+
+def triangular_inverse(factor: Tensor) -> Tensor:
+    """Of lower triangles. On a CPU LAPACK skips the zeros, which are two thirds of the work of a solve."""
+    if factor.is_cuda:
+        identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+        return torch.linalg.solve_triangular(factor, identity, upper=False)
+    inverse, size = factor.mT.clone(memory_format=torch.contiguous_format), ctypes.c_int(factor.shape[-1])
+    # torch lacks this routine, and SciPy's own wrapper of it holds the GIL.
+    name = "strtri" if factor.dtype == torch.float32 else "dtrtri"
+    invert = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(get_cython_function_address(_LAPACK, name))
+    for matrix in inverse.view(-1, *factor.shape[-2:]):
+        invert(
+            b"L",
+            b"N",
+            ctypes.byref(size),
+            matrix.data_ptr(),
+            ctypes.byref(size),
+            ctypes.byref(ctypes.c_int()),
+        )
+    return inverse.mT
 
 
 def as_tensor(matrix: sparse.csr_array, device: str) -> Tensor:

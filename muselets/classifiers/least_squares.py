@@ -15,13 +15,12 @@ from torch import Tensor
 from muselets.matrices import Matrix
 
 from .base import standardiser
-from .gram import ImplicitGram, cholesky, inner_products, share_grams
+from .gram import ImplicitGram, cholesky, inner_products, share_grams, triangular_inverse
 from .submatrix import DualWeights, Submatrix
 
 _TOLERANCE = 1e-3  # of the residuals, as a share of the targets
 _MAX_ITERATIONS = 500
 _ITERATIONS_PER_CHECK = 5  # on a GPU, where a check waits for the device
-_INVERSE_BLOCK = 384
 _SINGLE_ROWS, _SINGLE_RIDGE = 500, 3e-4  # float32 pays above this size, and is enough above this share
 
 
@@ -72,15 +71,12 @@ class DualRegression:
         if isinstance(self.products, ImplicitGram):
             self.products = self.products.of_columns(features.kept)
             return
-        if features.kept is not None:  # take out the few rare words that the fold's vocabulary lacks
-            lacking = features.columns(np.flatnonzero(~features.kept))
-            excess = (lacking.tocsr() @ lacking.T).tocoo()
-            places = torch.as_tensor(
-                excess.row.astype(np.int64) * excess.shape[1] + excess.col, device=device
-            )
-            values = torch.as_tensor(-excess.data, device=device)
-            self.products = self.products.flatten().index_add(0, places, values).view(excess.shape)
         self.gram = self.products[self.rows].index_select(1, self.rows)
+        if features.kept is not None:  # take out the few rare words that the fold's vocabulary lacks
+            self.lacking = features.columns(np.flatnonzero(~features.kept)).tocsr()
+            excess = ((own := self.lacking[features.rows]) @ own.T).tocoo()
+            places = torch.as_tensor(excess.row.astype(np.int64) * own.shape[0] + excess.col, device=device)
+            self.gram.view(-1).index_add_(0, places, torch.as_tensor(-excess.data, device=device))
 
     def solve(
         self, weights: Tensor, targets: Tensor, penalty: float, start: Solution | None = None
@@ -110,7 +106,10 @@ class DualRegression:
         )
         if self.features.kept is None:
             return weights.primal, intercept.cpu().numpy()
-        return replace(weights, outputs=(self.products @ own).cpu().numpy()), intercept.cpu().numpy()
+        outputs = (self.products @ own).cpu().numpy()
+        if self.gram is not None:
+            outputs -= self.lacking @ (self.lacking.T @ weights.coefficients)
+        return replace(weights, outputs=outputs), intercept.cpu().numpy()
 
     def _for_corpus(self, values: Tensor) -> Tensor:
         """With rows of 0 for the pieces that are not trained on."""
@@ -202,15 +201,7 @@ class KernelRidge:
 
     @cached_property
     def _roots(self) -> Tensor:
-        """The factor's inverse, transposed. Solving by blocks skips its zeros, two thirds of the work."""
-        factor, size = self.factor, self.factor.shape[-1]
-        inverse = factor.new_zeros(factor.shape)
-        for start in range(0, size, _INVERSE_BLOCK):
-            width = min(_INVERSE_BLOCK, size - start)
-            identity = torch.eye(size - start, width, dtype=factor.dtype, device=factor.device)
-            block = torch.linalg.solve_triangular(factor[..., start:, start:], identity, upper=False)
-            inverse[..., start : start + width, start:] = block.mT
-        return inverse
+        return triangular_inverse(self.factor).mT.contiguous()
 
 
 def stacked(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from muselets.checks import check_choice, check_number
+from muselets.compiled import kernel
 from muselets.cores import map_on_cores
+from muselets.errors import MuseletsError
 from muselets.matrices import Matrix
 from muselets.training.monitor import Monitor, check_trainer_options
 from muselets.training.splits import inner_folds, tuning_sample
@@ -261,10 +263,26 @@ def times_weights(X: Any, weights: Any, columns: np.ndarray | None = None) -> np
         return weights.outputs[X.rows] if isinstance(X, Submatrix) else times_weights(X, weights.primal)
     if isinstance(X, np.ndarray):
         return X @ weights
-    is_used = np.zeros(X.shape[1], bool)
-    is_used[X.indices] = True  # few of the weights, so cheap to make float64
-    used = np.flatnonzero(is_used if columns is None else is_used[columns])
-    return X[:, used if columns is None else columns[used]] @ weights[used].astype(np.float64)
+    row_of = np.arange(X.shape[1]) if columns is None else np.full(X.shape[1], -1)
+    if columns is not None:
+        row_of[columns] = np.arange(len(columns))
+    if row_of.max() >= len(weights):
+        raise MuseletsError("The classifier lacks weights for some words: its checkpoint is damaged")
+    return _weighted_sums(X.indptr, X.indices, X.data, row_of, np.ascontiguousarray(weights))
+
+
+@kernel(fastmath=True)
+def _weighted_sums(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, row_of: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """SciPy would copy the columns that are read, and all the weights as float64."""
+    sums = np.zeros((len(starts) - 1, weights.shape[1]))
+    for piece in range(len(sums)):
+        for entry in range(starts[piece], starts[piece + 1]):
+            row, value = row_of[columns[entry]], np.float64(values[entry])
+            for label in range(weights.shape[1] if row >= 0 else 0):
+                sums[piece, label] += value * weights[row, label]
+    return sums
 
 
 class PDA(LinearClassifier):

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from muselets.words.vocabulary import column_sizes
+
 MAX_GRAM_ROWS = 4000  # above this it is not formed
 
 
@@ -27,7 +29,7 @@ class SharedMatrix:
 
     @cached_property
     def column_sizes(self) -> np.ndarray:
-        return np.bincount(self.by_piece.indices, minlength=self.by_piece.shape[1])
+        return column_sizes(self.by_piece)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Submatrix:
     def column_sizes(self) -> np.ndarray:
         """In how many of its rows each column has a value. The other rows are fewer, so they are counted."""
         others = np.setdiff1d(np.arange(self.shared.by_piece.shape[0]), self.rows)
-        elsewhere = np.bincount(self.shared.by_piece[others].indices, minlength=self.shape[1])
+        elsewhere = column_sizes(self.shared.by_piece[others])
         return self.shared.column_sizes - elsewhere
 
     def columns(self, columns: np.ndarray) -> sparse.csc_array:
@@ -99,12 +101,9 @@ class DualWeights:
     @cached_property
     def primal(self) -> np.ndarray:
         """For the columns as they are before scaling."""
-        by_word, factors = self.trained_on.shared.by_word, self.trained_on.factors() ** 2
-        if np.mean(factors > 0) > 0.8:  # then choosing the columns would take longer than it saves
-            return by_word.T @ self.coefficients * factors[:, None]
-        read, weights = (
-            np.flatnonzero(factors),
-            np.zeros((len(factors), self.coefficients.shape[1]), np.float32),
-        )
-        weights[read] = by_word[:, read].T @ self.coefficients * factors[read, None]
-        return weights
+        import torch
+
+        from .gram import as_tensor  # torch multiplies twice as fast as SciPy
+
+        sums = as_tensor(self.trained_on.shared.by_word.T, "cpu") @ torch.from_numpy(self.coefficients)
+        return sums.numpy() * self.trained_on.factors()[:, None] ** 2

@@ -1,8 +1,7 @@
 """The `muselets` entry point and its help. It imports nothing heavy, so mistakes are answered at once."""
 
-import atexit
+import gc
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -106,22 +105,10 @@ For every command:
 
 
 def script(*command: str) -> None:
-    """`main` on the command line, for a process that ends with it.
-
-    After a success, and after every other exit handler, the process ends at once: taking torch and Lightning
-    apart object by object would keep the user waiting for over half a second.
-    """
-
-    def leave() -> None:
-        if succeeded:
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
-            os._exit(0)
-
-    succeeded = False
-    atexit.register(leave)  # the first to be registered runs last
+    """`main` on the command line, for a process that ends with it."""
     main([*command, *sys.argv[1:]])
-    succeeded = True
+    gc.collect()  # which closes any file that a user's part left open
+    gc.freeze()  # or the user waits while Python searches torch and Lightning for cycles, several times
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -16,14 +16,14 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
 
-from muselets.cores import map_on_cores, serial_operations
+from muselets.cores import map_on_cores, serial_blas
 from muselets.errors import TooLittleDataError
 from muselets.score import Piece
 from muselets.words.performance import is_performed
 from muselets.words.style.tokeniser import tally_views
 from muselets.words.style.views import VIEWS
-from muselets.words.vocabulary import Tally, Vocabulary
-from muselets.words.weights import TfIdf
+from muselets.words.vocabulary import Tally, Vocabulary, column_sizes, view_sums
+from muselets.words.weights import Counts, TfIdf
 
 REFUSED_BELOW = 0.06  # so about this share of the labels' own unseen works is refused
 
@@ -204,11 +204,12 @@ class Typicality(BaseEstimator):
                 yield _random_excerpt(X[row], rng)
 
         counted, of_row = self._tally(measured()), np.append(rows, rows[:_EXCERPTS])
-        self.vocabulary_ = counted.vocabulary[np.unique(counted.counts[references].indices)]
+        self.vocabulary_ = counted.vocabulary[np.flatnonzero(column_sizes(counted.counts[references]))]
         self.sources_ = np.bincount(sources, minlength=4) / len(rows)
-        self.references_ = self._weights(counted[references])
-        samples, labels_of, groups_of = self._samples(counted), labels[of_row], groups[of_row]
-        with serial_operations():
+        weights = self._weights(counted)
+        self.references_ = [sparse.csr_array(each[references]) for each in weights]
+        samples, labels_of, groups_of = self._samples(counted, weights), labels[of_row], groups[of_row]
+        with serial_blas():
             inverses = list(map_on_cores(_penalised_inverse, samples))
             fits = list(map_on_cores(Calibration.fit, samples, inverses, [labels_of] * 2, [groups_of] * 2))
         self.calibrations_ = [calibration for calibration, _ in fits]
@@ -219,7 +220,7 @@ class Typicality(BaseEstimator):
         self.strangers_, author = {}, np.asarray(y if authors is None else authors)[of_row]
         hidden = sorted(list(dict.fromkeys(author.tolist()))[:_MAX_LEFT_OUT])
         without = partial(_without, samples, inverses, labels_of, groups_of, np.array(sources))
-        with serial_operations():
+        with serial_blas():
             strangers = list(map_on_cores(without, [author != name for name in hidden]))
         for name, found in zip(hidden, strangers, strict=True):
             if found is not None:
@@ -233,7 +234,8 @@ class Typicality(BaseEstimator):
         for start in range(0, len(X), _BATCH):
             pieces = [X[row] for row in range(start, min(start + _BATCH, len(X)))]
             counted = self._tally(pieces)
-            usual, portable = map(Calibration.typicality, self.calibrations_, self._samples(counted))
+            samples = self._samples(counted, self._weights(counted))
+            usual, portable = map(Calibration.typicality, self.calibrations_, samples)
             is_foreign = self.sources_[list(map(_source, pieces))] < _RARE_SOURCE
             found.append(np.where(is_foreign, portable, usual) * (counted.lengths > 0))
         return np.concatenate(found)
@@ -244,24 +246,28 @@ class Typicality(BaseEstimator):
 
     def _weights(self, counted: Tally) -> list[sparse.csr_array]:
         """For each kernel, weights that depend on their piece alone: unknown words count in its norms."""
-        if not counted.counts.nnz:
-            return [counted.restricted(self.vocabulary_)] * len(self.view_weights_)
-        found = []
-        for shares in self.view_weights_:
-            weighting = TfIdf(use_idf=False, view_weights=shares.tolist(), square_root=True)
-            weights = weighting.fit_transform(counted.counts, views=counted.vocabulary.words.view)
-            found.append(Tally(weights, counted.vocabulary).restricted(self.vocabulary_))
-            found[-1].eliminate_zeros()
-        return found
+        counts = Counts(counted.restricted(self.vocabulary_))
+        counts.views, counts.totals = self.vocabulary_.words.view, counted.view_totals()
 
-    def _samples(self, counted: Tally) -> list[_Sample]:
-        varieties = np.zeros(len(counted))
-        for view in _VARIETY_VIEWS:  # half the Rényi entropy of order 1/2
-            counts = counted.counts[:, np.flatnonzero(counted.vocabulary.words.view == view)]
-            varieties += np.log(
-                np.maximum(counts.sqrt().sum(axis=1) / np.sqrt(counts.sum(axis=1).clip(min=1)), 1)
-            )
-        kernels = map(_kernel, self._weights(counted), self.references_)
+        def weights(shares: np.ndarray) -> sparse.csr_array:
+            weighting = TfIdf(use_idf=False, view_weights=shares.tolist(), square_root=True)
+            found = weighting.fit_transform(counts).copy()
+            found.eliminate_zeros()
+            return found
+
+        return list(map_on_cores(weights, self.view_weights_)) if counts.nnz else [counts] * 2
+
+    def _samples(self, counted: Tally, weights: list[sparse.csr_array]) -> list[_Sample]:
+        counts, views = counted.counts, counted.vocabulary.words.view
+        roots, totals = (
+            view_sums(counts, values, views, len(VIEWS))[:, _VARIETY_VIEWS]
+            for values in (np.sqrt(counts.data), counts.data)
+        )
+        varieties = np.log(np.maximum(roots / np.sqrt(totals.clip(min=1)), 1)).sum(
+            axis=1
+        )  # half the Rényi entropy
+        with serial_blas():
+            kernels = list(map_on_cores(_kernel, weights, self.references_))
         return [_Sample(kernel, np.log1p(counted.lengths), varieties) for kernel in kernels]
 
 
@@ -328,7 +334,7 @@ def _design(members: np.ndarray, lengths: np.ndarray, known_lengths: np.ndarray)
 
 def _kernel(pieces: sparse.csr_array, references: sparse.csr_array) -> np.ndarray:
     """Inner products: dense for the words that many references have, and sparse for the rest."""
-    is_common = np.bincount(references.indices, minlength=references.shape[1]) > 0.05 * references.shape[0]
+    is_common = column_sizes(references) > 0.05 * references.shape[0]
     common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)
     dense = pieces[:, common].toarray() @ references[:, common].toarray().T
     return dense + (pieces[:, rare] @ references[:, rare].T).toarray().astype(np.float64)

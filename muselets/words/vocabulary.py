@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -79,15 +80,12 @@ class Tally:
 
     def view_totals(self) -> np.ndarray:
         """Pieces x views: how many words each has."""
-        views = self.vocabulary.words.view.astype(np.int32)
-        by_view = _matrix(
-            self.counts.data, views.take(self.counts.indices), self.counts.indptr, views.max(initial=0) + 1
-        )
-        return by_view.toarray()  # which adds up a row's values for one view
+        views = self.vocabulary.words.view
+        return view_sums(self.counts, self.counts.data, views, int(views.max(initial=0)) + 1)
 
     def frequent(self, min_pieces: int, max_share: float, max_words: int | None) -> Vocabulary:
         """The words in at least `min_pieces` and at most `max_share` of the pieces; the commonest first."""
-        pieces = np.bincount(self.counts.indices, minlength=len(self.vocabulary))
+        pieces = column_sizes(self.counts)
         kept = np.flatnonzero((pieces >= min_pieces) & (pieces <= max_share * len(self) + 1e-9))
         if max_words is not None and len(kept) > max_words:
             totals = self.counts.sum(axis=0, dtype=np.float64)[kept]
@@ -99,7 +97,36 @@ class Tally:
         own = self.vocabulary.columns(vocabulary.codes)
         shared = np.flatnonzero(own != UNKNOWN).astype(np.int32)
         counts = self.counts[:, own[shared]]
-        return _matrix(counts.data, shared[counts.indices], counts.indptr, len(vocabulary))
+        return _matrix(
+            counts.data,
+            shared[counts.indices] if len(shared) < len(own) else counts.indices,
+            counts.indptr,
+            len(vocabulary),
+        )
+
+
+def column_sizes(counts: sparse.csr_array) -> np.ndarray:
+    """In how many pieces each word is."""
+    return _sums(np.array([0, counts.nnz], counts.indptr.dtype), counts.indices, None, None, counts.shape[1])[
+        0
+    ]
+
+
+def view_sums(counts: sparse.csr_array, values: np.ndarray, views: np.ndarray, width: int) -> np.ndarray:
+    """Pieces x views: the sums of `values`, of which there is one for each stored count."""
+    return _sums(counts.indptr, counts.indices, values, views.astype(np.int32), width)
+
+
+@kernel(boundscheck=True)
+def _sums(starts: np.ndarray, columns: np.ndarray, values: Any, views: Any, width: int) -> np.ndarray:
+    """`bincount` would first make several 64-bit copies of the matrix."""
+    sums = np.zeros((len(starts) - 1, width))
+    for piece in range(len(sums)):
+        for entry in range(starts[piece], starts[piece + 1]):
+            sums[piece, columns[entry] if views is None else views[columns[entry]]] += (
+                1 if values is None else values[entry]
+            )
+    return sums
 
 
 def _matrix(data: np.ndarray, columns: np.ndarray, indptr: np.ndarray, width: int) -> sparse.csr_array:

@@ -8,11 +8,13 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
+from muselets.compiled import kernel
 from muselets.errors import MuseletsError
 from muselets.features import FeatureModel
 from muselets.matrices import checked_matrix
 from muselets.score import Piece
 from muselets.words.occurrences import Occurrences
+from muselets.words.vocabulary import column_sizes, view_sums
 
 _BALANCED_LENGTH = 50_000  # so long that a topic model's priors do not drown the rarer words
 
@@ -111,7 +113,7 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
         has_totals = getattr(X, "totals", None) is not None and np.array_equal(self.views_, X.views)
         self.by_piece_alone_ = self.square_root_ and not use_idf and has_totals
         if use_idf:
-            frequency = np.bincount(counts.indices, minlength=words)
+            frequency = column_sizes(counts)
             self.idf_ = (np.log((1 + pieces) / (1 + frequency)) + 1).astype(np.float32)
         else:
             self.idf_ = np.ones(words, np.float32)
@@ -124,15 +126,14 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
             weights = np.sqrt(counts.data)
         else:
             weights = np.log(np.maximum(counts.data, 1)) + np.minimum(counts.data, 1)
-        cell = cells(counts, self.views_, views)
         if self.by_piece_alone_ and (totals := getattr(X, "totals", None)) is not None:
             squares = np.zeros((pieces, views))
             squares[:, : totals.shape[1]] = totals[:, :views]
         else:
             weights *= self.idf_[counts.indices]
-            squares = np.bincount(cell, weights**2, pieces * views).reshape(pieces, views)
-        scales = np.sqrt(shares / shares.sum() / np.where(squares > 0, squares, 1)).astype(np.float32).ravel()
-        return sparse.csr_array((weights * scales[cell], counts.indices, counts.indptr), shape=counts.shape)
+            squares = view_sums(counts, weights**2, self.views_, views)
+        scales = np.sqrt(shares / shares.sum() / np.where(squares > 0, squares, 1))
+        return _scaled(counts, weights, self.views_, scales)
 
     def locate(
         self, piece: Piece, X: Any, words: Occurrences, columns: np.ndarray
@@ -147,18 +148,27 @@ class TfIdf(SparseOutput, OneToOneFeatureMixin, FeatureModel):
         return tags
 
 
-def cells(counts: sparse.csr_array, views: np.ndarray, width: int) -> np.ndarray:
-    """Each stored value's place in a flat table of pieces x `width` views."""
-    cell = np.repeat(np.arange(counts.shape[0]) * width, np.diff(counts.indptr))
-    cell += views.take(counts.indices)
-    return cell
-
-
 def balanced(counts: sparse.csr_array, views: np.ndarray, shares: np.ndarray) -> sparse.csr_array:
     """Square roots of counts, scaled so that each view has its share of a length that all pieces have."""
-    roots, view, cell = np.sqrt(counts.data), views[counts.indices], cells(counts, views, len(shares))
-    weights = roots * (_BALANCED_LENGTH * shares / shares.sum())[view] / np.bincount(cell, roots)[cell]
-    return sparse.csr_array((weights.astype(np.float32), counts.indices, counts.indptr), shape=counts.shape)
+    totals = view_sums(counts, roots := np.sqrt(counts.data), views, len(shares))
+    return _scaled(
+        counts, roots, views, _BALANCED_LENGTH * shares / shares.sum() / np.where(totals, totals, 1)
+    )
+
+
+def _scaled(counts: sparse.csr_array, values: np.ndarray, views: np.ndarray, scales: Any) -> sparse.csr_array:
+    """A matrix like `counts` of the `values`, which are multiplied in place by their piece's view's scale."""
+    _scale(counts.indptr, counts.indices, values, views.astype(np.int32), scales.astype(np.float32))
+    return sparse.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
+
+
+@kernel(boundscheck=True)
+def _scale(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, views: np.ndarray, scales: np.ndarray
+) -> None:
+    for piece in range(len(scales)):
+        for entry in range(starts[piece], starts[piece + 1]):
+            values[entry] *= scales[piece, views[columns[entry]]]
 
 
 def capped(counts: sparse.csr_array, times_median: float | None) -> sparse.csr_array:
