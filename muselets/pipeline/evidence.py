@@ -149,7 +149,7 @@ def _feature_shares(
 
 def _passed_on(by_feature: np.ndarray, sources: Matrix) -> np.ndarray:
     """Divide each feature's share among the stretches that it came from, or evenly if there are none."""
-    totals = sources.sum(axis=0, dtype=np.float64)
+    totals = np.ones(sources.shape[0]) @ sources
     is_traced = totals > 1e-9
     values = sources @ np.divide(by_feature, totals, out=np.zeros(len(totals)), where=is_traced)
     return values + by_feature[~is_traced].sum() / max(len(values), 1)
@@ -189,5 +189,9 @@ def _passage(
         rows = np.union1d(rows, own)
         if word.length[0] and (name := in_place.name(word, own)):
             names.append(name)
-    part, words, notes = int(found.part[0]), tuple(dict.fromkeys(names)), str(phrase_in(piece, rows))
+    part, words, notes = (
+        int(found.part[0]),
+        tuple(dict.fromkeys(names)),
+        str(phrase_in(piece, rows, in_place.key)),
+    )
     return Passage(label, part, bar, last_bar, float(share), words, rows, notes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muselets.score.key import estimate_key
+from muselets.score.key import Key, estimate_key
 from muselets.score.piece import Piece
 from muselets.score.spelling import Pitch, pitches_of
 
@@ -45,14 +45,14 @@ class Phrase:
         return f"{names}({value})" if self.has_rhythm else names
 
 
-def phrase_in(piece: Piece, rows: np.ndarray) -> Phrase:
+def phrase_in(piece: Piece, rows: np.ndarray, key: Key | None = None) -> Phrase:
     """Some notes of a piece, in order, as chords that each last until the next."""
     from muselets.score.lines import chord_numbers  # compiled code, which a search query does without
 
     notes = piece.notes[rows]
     if not len(notes):
         return Phrase(())
-    pitches = pitches_of(notes, estimate_key(piece.notes))
+    pitches = pitches_of(notes, key or estimate_key(piece.notes))
     starts = np.flatnonzero(np.diff(chord_numbers(notes), prepend=-1))
     lengths = np.append(np.diff(notes.onset[starts]), notes.duration[starts[-1] :].max())
     chords = (tuple(sorted(set(pitches[first:stop]))) for first, stop in pairwise([*starts, len(notes)]))

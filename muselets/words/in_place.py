@@ -109,7 +109,7 @@ class WordsInPlace:
         name = words.spell(number, symbols)
         example, named = words.decode(number, symbols), set(NOTE_NAME.findall(name))
         if words.relative and name == str(example):
-            written = phrase_in(self.piece, rows)
+            written = phrase_in(self.piece, rows, self.key)
             return str(replace(written, has_pitch=example.has_pitch, has_rhythm=example.has_rhythm))
         pitches = sorted({pitch for chord in chords for pitch in chord}, key=lambda pitch: pitch.midi % 12)
         is_true = named <= {*map(str, pitches), *(pitch.name for pitch in pitches)}
@@ -127,11 +127,11 @@ class WordsInPlace:
         notes = self.piece.notes[rows]
         onsets = np.maximum(notes.onset, start)
         chord = np.cumsum(np.diff(onsets, prepend=onsets[:1]) > notes.overhang + 1e-6)
-        together = groupby(zip(chord, pitches_of(notes, self._key), strict=True), lambda each: each[0])
+        together = groupby(zip(chord, pitches_of(notes, self.key), strict=True), lambda each: each[0])
         return [tuple(sorted({pitch for _, pitch in members})) for _, members in together]
 
     @cached_property
-    def _key(self) -> Key:
+    def key(self) -> Key:
         return estimate_key(self.piece.notes)
 
     @cached_property
