@@ -204,7 +204,7 @@ class KernelRidge:
         return triangular_inverse(self.factor).mT.contiguous()
 
 
-def stacked(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:
+def padded_stack(arrays: Sequence[Any], shape: tuple[int, ...], fill: int = 0) -> Tensor:
     """One tensor of all the arrays, each padded to `shape`."""
     tensors = list(map(torch.as_tensor, arrays))
     if len(tensors) == 1 and tensors[0].shape == shape:

@@ -193,7 +193,7 @@ def fit_ridges(
     """
     import torch
 
-    from .least_squares import KernelRidge, Solution, regression, spread_of, stacked
+    from .least_squares import KernelRidge, Solution, padded_stack, regression, spread_of
 
     solvers, classes = [regression(each.features, device) for each in problems], [p.classes for p in problems]
     balances = [(sizes := np.bincount(each.labels)).mean() / sizes for each in problems]
@@ -203,12 +203,16 @@ def fit_ridges(
     def sampled(most: int) -> tuple[list[np.ndarray], np.ndarray]:
         rows, groups = zip(*(tuning_sample(p.labels, p.groups, most, seed) for p in problems), strict=True)
         size = max(map(len, rows))
-        return list(rows), stacked([own + at * size for at, own in enumerate(groups)], (size,), -1).numpy()
+        return list(rows), padded_stack(
+            [own + at * size for at, own in enumerate(groups)], (size,), -1
+        ).numpy()
 
     def system(grams: list[Any], rows: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         size = max(map(len, rows))
-        table = stacked(list(map(np.ndarray.__getitem__, tables, rows)), (size, 1 + max(classes))).to(device)
-        return stacked(grams, (size, size)), table[..., :1], table[..., 1:]
+        table = padded_stack(list(map(np.ndarray.__getitem__, tables, rows)), (size, 1 + max(classes))).to(
+            device
+        )
+        return padded_stack(grams, (size, size)), table[..., :1], table[..., 1:]
 
     def calibrated(outputs: torch.Tensor, rows: list[np.ndarray]) -> list[Calibration]:
         # The pieces' weights are half-way between what is best for accuracy and for balanced accuracy.

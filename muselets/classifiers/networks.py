@@ -27,7 +27,7 @@ from muselets.training.trainer import fit
 
 from .base import Problem
 from .gram import cholesky
-from .least_squares import regression, stacked
+from .least_squares import padded_stack, regression
 
 _STEP_VALUES = 1 << 20  # the most in one step's activations, which should stay in the cache
 _SVM_TOLERANCE = 1e-4  # of the loss, per epoch
@@ -128,8 +128,10 @@ class MLP(nn.Module):
         """The training or held-out pieces of the tasks."""
         chosen = [(task.problem, task.is_held == held) for task in self.tasks]
         pieces = -(-max(rows.sum() for _, rows in chosen) // 32) * 32
-        inputs = stacked([each.features[rows].T for each, rows in chosen], (self.tasks[0].shape[0], pieces))
-        labels = stacked([each.labels[rows] for each, rows in chosen], (pieces,), fill=-1)
+        inputs = padded_stack(
+            [each.features[rows].T for each, rows in chosen], (self.tasks[0].shape[0], pieces)
+        )
+        labels = padded_stack([each.labels[rows] for each, rows in chosen], (pieces,), fill=-1)
         return inputs.float().to(device), labels[:, None, None].to(device)
 
 

@@ -332,3 +332,13 @@ def test_on_a_gpu_folds_share_their_steps_and_only_pyro_waits_for_one(gpu):
                 len([line for line, count in gpu.transfers.items() if count >= 25 and "module" in line]) == 1
             )
     assert operations[1] < 1.05 * operations[0]
+
+
+def test_padding_cannot_overflow_beside_pieces_that_are_all_alike():
+    from muselets.topics.prodlda.networks import Batch, Encoder
+
+    encoder = Encoder([np.ones(4, bool)], words=4, hidden=8, k=3, dropout=0.0, seed=0)
+    encoder.embedding.data *= 100
+    counts = sparse.csr_array(np.tile(np.float32([9, 1, 0, 3]), (3, 1)))
+    mean, scale = (each.detach().numpy() for each in encoder(Batch.of([counts], (8, 4))))
+    assert mean == pytest.approx(0, abs=1e-3) and scale == pytest.approx(1, abs=1e-3)

@@ -119,6 +119,8 @@ class Encoder(nn.Module):
             heads = _product(layer * kept.div_(1 - self.dropout), self.heads)
             centre = _tracked(self.mean, batch.mean(heads))
             variance = _tracked(self.variance, batch.mean((heads - centre).square()))
+            # Padding can be any number of deviations from the pieces, and its scale would overflow.
+            heads = heads.where(batch.weights > 0, centre.detach())
         else:
             heads, centre, variance = _product(layer, self.heads), self.mean, self.variance
         mean, log_variance = ((heads - centre) * (variance + _EPSILON).rsqrt() + self.shift).chunk(2, dim=2)
