@@ -52,7 +52,10 @@ class FinishedFolds:
 
     def add(self, *results: FoldResult) -> None:
         self.results += results
-        if self.snapshot and time.monotonic() >= self._due:
+        is_brief = (
+            len(results) == len(self.folds.splits) and time.monotonic() < self._due + 10 * SECONDS_APART
+        )
+        if self.snapshot and time.monotonic() >= self._due and not is_brief:
             identity, started = self._identity, time.monotonic()
             entry = {"study": identity, "results": [_converted(each, torch.tensor) for each in self.results]}
             if not write_snapshot(

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import gen_batches
 
 from muselets.cores import map_on_cores, serial_blas
 from muselets.errors import TooLittleDataError
@@ -58,7 +59,7 @@ _NEIGHBOURS, _PENALTY = 3, 0.02
 _PRIOR_PIECES = 10  # a label's mean and spread are shrunk towards those of all labels by this many pieces
 _LEAST_PIECES, _LEAST_PEERS, _MOST_PEERS = 10, 60, 200
 _RARE_SOURCE = 0.1
-_BATCH = 500
+_BATCH, _KERNEL_ROWS = 500, 250
 
 
 class _Sample(NamedTuple):
@@ -266,8 +267,7 @@ class Typicality(BaseEstimator):
         varieties = np.log(np.maximum(roots / np.sqrt(totals.clip(min=1)), 1)).sum(
             axis=1
         )  # half the Rényi entropy
-        with serial_blas():
-            kernels = list(map_on_cores(_kernel, weights, self.references_))
+        kernels = map(_kernel, weights, self.references_)
         return [_Sample(kernel, np.log1p(counted.lengths), varieties) for kernel in kernels]
 
 
@@ -336,8 +336,14 @@ def _kernel(pieces: sparse.csr_array, references: sparse.csr_array) -> np.ndarra
     """Inner products: dense for the words that many references have, and sparse for the rest."""
     is_common = column_sizes(references) > 0.05 * references.shape[0]
     common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)
-    dense = pieces[:, common].toarray() @ references[:, common].toarray().T
-    return dense + (pieces[:, rare] @ references[:, rare].T).toarray().astype(np.float64)
+    dense, scattered = references[:, common].toarray().T, references[:, rare].T.tocsr()
+
+    def products(rows: slice) -> np.ndarray:
+        own = pieces[rows]
+        return own[:, common].toarray() @ dense + (own[:, rare] @ scattered).toarray().astype(np.float64)
+
+    with serial_blas():
+        return np.vstack(list(map_on_cores(products, list(gen_batches(pieces.shape[0], _KERNEL_ROWS)))))
 
 
 def _source(piece: Piece) -> int:
