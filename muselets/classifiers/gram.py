@@ -116,10 +116,10 @@ def share_grams(features: Submatrix, scalings: Mapping[str, np.ndarray | None], 
 
 def cholesky(gram: Tensor, ridge: Tensor | float, dtype: torch.dtype = torch.float64) -> Tensor:
     """The factor of K + ridge. The ridge is raised above K's rounding error, as pieces may repeat."""
-    system = gram.to(dtype, copy=True)
+    system = gram.to(dtype, copy=True, memory_format=torch.contiguous_format)
     diagonal = system.diagonal(dim1=-2, dim2=-1)
     diagonal.add_((200 * torch.finfo(gram.dtype).eps * diagonal).clamp(min=ridge))
-    return torch.linalg.cholesky(system.mT, out=system.mT)  # LAPACK's own layout, so it copies nothing
+    return torch.linalg.cholesky(system) if system.is_cuda else _lapack("potrf", system, b"L").triu_().mT
 
 
 def triangular_inverse(factor: Tensor) -> Tensor:
@@ -127,20 +127,19 @@ def triangular_inverse(factor: Tensor) -> Tensor:
     if factor.is_cuda:
         identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
         return torch.linalg.solve_triangular(factor, identity, upper=False)
-    inverse, size = factor.mT.clone(memory_format=torch.contiguous_format), ctypes.c_int(factor.shape[-1])
-    # torch lacks this routine, and SciPy's own wrapper of it holds the GIL.
-    name = "strtri" if factor.dtype == torch.float32 else "dtrtri"
-    invert = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(get_cython_function_address(_LAPACK, name))
-    for matrix in inverse.view(-1, *factor.shape[-2:]):
-        invert(
-            b"L",
-            b"N",
-            ctypes.byref(size),
-            matrix.data_ptr(),
-            ctypes.byref(size),
-            ctypes.byref(ctypes.c_int()),
-        )
-    return inverse.mT
+    return _lapack("trtri", factor.mT.clone(memory_format=torch.contiguous_format), b"L", b"N").mT
+
+
+def _lapack(name: str, matrices: Tensor, *flags: bytes) -> Tensor:
+    """Run a routine in place on each matrix's transpose. SciPy's own wrappers would hold the GIL."""
+    address = get_cython_function_address(_LAPACK, ("s" if matrices.dtype == torch.float32 else "d") + name)
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(flags) + 4))(address)
+    size, failure = ctypes.byref(ctypes.c_int(matrices.shape[-1])), ctypes.c_int()
+    for matrix in matrices.view(-1, *matrices.shape[-2:]):
+        routine(*flags, size, matrix.data_ptr(), size, ctypes.byref(failure))
+        if failure.value:
+            raise ValueError("the features' inner products are too large or too small to solve with")
+    return matrices
 
 
 def as_tensor(matrix: sparse.csr_array, device: str) -> Tensor:

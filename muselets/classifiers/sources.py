@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -70,7 +71,7 @@ class SourceAwareRidge(Ridge):
     ['']
     """
 
-    heads_: dict[str, tuple[np.ndarray, Any, np.ndarray]]
+    heads_: dict[str, Any]
     editions_: dict[str, tuple[np.ndarray, np.ndarray, float]]
     example_labels_: np.ndarray
     views_: np.ndarray
@@ -139,7 +140,11 @@ class SourceAwareRidge(Ridge):
         if problems[0].views is None:
             return
         for name in (NO_STAVES, NO_LENGTHS, PORTABLE):
-            self._fit_heads(name, scalings[name], models, problems)
+            fit = partial(self._fit_heads, name, scalings[name], models, problems)
+            if name != PORTABLE and len(models) == 1 and problems[0].features.kept is not None:
+                models[0].heads_[name] = fit  # many a fold has no piece that needs this head
+            else:
+                fit()
         for model, problem in zip(models, problems, strict=True):
             kept = problem.features.kept
             model._fit_editions(problem, True if kept is None else kept)
@@ -188,6 +193,8 @@ class SourceAwareRidge(Ridge):
         self.view_baselines_ = {name: by_view[:, head[0]] @ head[1] for name, head in heads.items()}
 
     def _head(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if callable(fit := self.heads_.get(name)):
+            fit()
         return self.heads_.get(name) or (np.arange(len(self.weights_)), self.weights_, self.intercept_)
 
     def _differences(self, X: Matrix, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -216,7 +223,7 @@ class SourceAwareRidge(Ridge):
         )
 
     def _head_scores(self, name: str, X: Matrix) -> np.ndarray:
-        columns, weights, intercept = self.heads_[name]
+        columns, weights, intercept = self._head(name)
         return times_weights(X, weights, columns) + intercept
 
     def _scores(self, X: Matrix) -> np.ndarray:

@@ -143,3 +143,13 @@ def test_inner_products_of_frequent_and_rare_words(monkeypatch, form, dense_valu
     left = sparse.csr_array(table)
     np.testing.assert_array_equal(form(left, left, "cpu"), table @ table.T)
     np.testing.assert_array_equal(form(left, left[:37], "cpu"), table @ table[:37].T)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_factors_and_their_inverses_are_numpys(device, dtype, gpu):
+    table = np.random.default_rng(0).normal(size=(3, 20, 30))
+    factor = gram.cholesky(torch.tensor(table @ table.mT, device=device), 0.5, dtype)
+    expected = np.linalg.cholesky(table @ table.mT + 0.5 * np.eye(20))
+    np.testing.assert_allclose(factor.cpu(), expected, atol=1e-4)
+    np.testing.assert_allclose(gram.triangular_inverse(factor).cpu(), np.linalg.inv(expected), atol=1e-4)
