@@ -86,8 +86,9 @@ def cross_validate(
     while left := folds.splits[len(finished.results) :]:
         started, rounds = time.monotonic(), max(1, int(BATCH_SECONDS / max(seconds, 1e-3)))
         batch = fit_folds(model, whole, folds, left[: min(most, rounds * threads)], advance)
-        finished.add(*_results_of(batch, model, finished.corpus, folds, seed))
+        results = _results_of(batch, model, finished.corpus, folds, seed)
         seconds = (time.monotonic() - started) / -(-len(batch) // threads)
+        finished.add(*results, save=seconds * len(folds.splits) / threads > BATCH_SECONDS / 2)
         advance(len(batch))
         # Only folds show how long folds take: the first fit also compiles kernels, and may be a consensus.
         if not is_announced and (wait := seconds * (len(left) - len(batch)) / threads) > LONG_SECONDS:

@@ -50,12 +50,9 @@ class FinishedFolds:
         elif FIT in saved and self.model.topics is None:
             raise MuseletsError(f"{self.snapshot} is from a fit of a model, and this run has model=none")
 
-    def add(self, *results: FoldResult) -> None:
+    def add(self, *results: FoldResult, save: bool = True) -> None:
         self.results += results
-        is_brief = (
-            len(results) == len(self.folds.splits) and time.monotonic() < self._due + 10 * SECONDS_APART
-        )
-        if self.snapshot and time.monotonic() >= self._due and not is_brief:
+        if save and self.snapshot and time.monotonic() >= self._due:
             identity, started = self._identity, time.monotonic()
             entry = {"study": identity, "results": [_converted(each, torch.tensor) for each in self.results]}
             if not write_snapshot(

@@ -94,15 +94,22 @@ class Tally:
 
     def restricted(self, vocabulary: Vocabulary) -> sparse.csr_array:
         """The counts in the columns of another vocabulary."""
-        own = self.vocabulary.columns(vocabulary.codes)
-        shared = np.flatnonzero(own != UNKNOWN).astype(np.int32)
-        counts = self.counts[:, own[shared]]
-        return _matrix(
-            counts.data,
-            shared[counts.indices] if len(shared) < len(own) else counts.indices,
-            counts.indptr,
-            len(vocabulary),
-        )
+        counts, column_of = self.counts, vocabulary.columns(self.vocabulary.codes).astype(np.int32)
+        stored = _renumbered(counts.indptr, counts.indices, counts.data, column_of)
+        return sparse.csr_array(stored, (len(self), len(vocabulary)))
+
+
+@kernel()
+def _renumbered(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, column_of: np.ndarray) -> tuple:
+    """A CSR matrix without its unknown columns. Vocabularies are in order of codes, so rows stay sorted."""
+    new_starts, new_columns, new_values = np.zeros_like(starts), np.empty_like(columns), np.empty_like(values)
+    kept = 0
+    for piece in range(len(starts) - 1):
+        for entry in range(starts[piece], starts[piece + 1]):
+            new_columns[kept], new_values[kept] = column_of[columns[entry]], values[entry]
+            kept += new_columns[kept] != UNKNOWN
+        new_starts[piece + 1] = kept
+    return new_values[:kept], new_columns[:kept], new_starts
 
 
 def column_sizes(counts: sparse.csr_array) -> np.ndarray:
@@ -127,9 +134,3 @@ def _sums(starts: np.ndarray, columns: np.ndarray, values: Any, views: Any, widt
                 1 if values is None else values[entry]
             )
     return sums
-
-
-def _matrix(data: np.ndarray, columns: np.ndarray, indptr: np.ndarray, width: int) -> sparse.csr_array:
-    if indptr[-1] < 2**31:  # SciPy widens both index arrays if either is 64-bit
-        indptr = indptr.astype(np.int32, copy=False)
-    return sparse.csr_array((data, columns, indptr), shape=(len(indptr) - 1, width))
