@@ -26,9 +26,9 @@ from .score import Piece as Piece
 from .search.phrases import PhraseIndex as PhraseIndex
 from .search.similar import SimilarityIndex as SimilarityIndex
 from .studies.attribution import attribute as attribute
-from .studies.dating import estimate as estimate
 from .studies.dating import run_regression as run_regression
 from .studies.dictionary import analyze as analyze
+from .studies.estimation import estimate as estimate
 from .studies.select_k import select_k as select_k
 from .studies.study import run_study as run_study
 from .topics.key_lda import KeyLDA as KeyLDA

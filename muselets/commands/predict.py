@@ -56,7 +56,7 @@ def execute(run: Run) -> None:
 
 
 def _estimate(run: Run, model: MusicRegressor) -> None:
-    from muselets.studies.dating import estimate
+    from muselets.studies.estimation import estimate
 
     settings, terminal = run.settings, run.terminal
     if settings["classifier"]["name"] is not None:

@@ -12,7 +12,8 @@ from muselets.report.page import Page, Report, Word, piece_file, piece_title, st
 from muselets.report.predict import MAX_EXPLAINED, Telling, telling_sides
 from muselets.report.trends import trend_section
 from muselets.sentences import Finding
-from muselets.studies.dating import Estimation, RegressionStudy
+from muselets.studies.dating import RegressionStudy
+from muselets.studies.estimation import Estimation
 
 _MAX_LISTED = 500
 _WORST_PIECES = 10

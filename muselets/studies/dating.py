@@ -1,18 +1,15 @@
-"""Learning to estimate a number, such as a year, and estimating it for new pieces."""
+"""Learning to estimate a number, such as a year, and judging how well that goes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from muselets.checks import check_whole
 from muselets.corpus import Corpus, seen_in
-from muselets.corpus.columns import Column, Units, column_of, named_units, read_column
+from muselets.corpus.columns import Column, Units, named_units, read_column
 from muselets.errors import MuseletsError, TooLittleDataError
-from muselets.evaluation.cross_validation import Progress
 from muselets.evaluation.finished_folds import FinishedFolds
 from muselets.evaluation.folds import CrossValidation, Folds
 from muselets.evaluation.regression import (
@@ -26,10 +23,9 @@ from muselets.evaluation.regression import (
 )
 from muselets.evaluation.topic_summary import TopicSummary, summarise_topics
 from muselets.pipeline.encoder import Encoded
-from muselets.pipeline.evidence import Evidence
-from muselets.pipeline.regression import COVERAGE, Estimates, MusicRegressor
+from muselets.pipeline.regression import COVERAGE, MusicRegressor
 from muselets.sentences import Finding, counted, listed
-from muselets.studies.attribution import evidence_table
+from muselets.studies.estimation import Estimation, amount, cells_in, estimate, interval_metrics
 from muselets.studies.result import Result, corpus_metrics, corpus_tables
 from muselets.studies.study import Hooks, without_test_split
 from muselets.studies.study_tables import topic_tables
@@ -39,76 +35,6 @@ from muselets.tables import Table, piece_table
 _MIN_PIECES = 6
 _UNITS_FOR_INTERVALS = round(COVERAGE / (1 - COVERAGE))
 _SCORES = ["pieces", "name", "kind", "mae", "mae_low", "mae_high", "unit_mae", "median_error", "rmse", "r2"]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Estimation(Result):
-    """What `estimate` found. `to_frames()` has it as DataFrames, and `write(folder)` as files."""
-
-    model: MusicRegressor
-    corpus: Corpus
-    encoded: Encoded
-    estimates: Estimates
-    evidence: list[Evidence]  # for each piece, or empty
-
-    @cached_property
-    def truth(self) -> np.ndarray:
-        """What the pieces' own table says, with NaN where it says nothing."""
-        return _numbers_in(self.corpus, self.model.target_)
-
-    def in_words(self, row: int) -> str:
-        value, half_width, shown = (
-            self.estimates.values[row],
-            self.estimates.half_widths[row],
-            self.model.shown,
-        )
-        interval = (
-            "" if np.isnan(half_width) else f" ({shown(value - half_width)} to {shown(value + half_width)})"
-        )
-        return shown(value) + interval
-
-    def tables(self) -> dict[str, Table]:
-        columns = self.estimates.columns() | self.encoded.topic_columns()
-        tables = corpus_tables(self.corpus) | {"predictions": piece_table(self.corpus, columns)}
-        if self.evidence:
-            tables["evidence"] = evidence_table(self.corpus, self.evidence)
-        return tables | self.encoded.own_tables(self.corpus)
-
-    def metrics(self) -> dict[str, Any]:
-        found = {"target": self.model.target_} | _interval_metrics(self.model)
-        if len(misses := self._misses()):
-            found |= {"pieces": len(misses), "mae": float(misses.mean())}
-        unsure = sum(map(bool, self.estimates.doubts))
-        return {"corpus": corpus_metrics(self.corpus), "regression": found, "unsure": unsure}
-
-    def findings(self) -> list[Finding]:
-        model, values = self.model, self.estimates.values
-        span = f"{model.shown(values.min())} to {model.shown(values.max())}"
-        text = f"is {self.in_words(0)}" if len(values) == 1 else f"runs from {span}"
-        findings = [Finding(f"The estimated {model.target_} {text}.")]
-        if model.half_width_ is None or model.median_error_ is None:
-            findings.append(Finding("This model was not cross-validated, so it gives no intervals.", True))
-        else:
-            low, high = map(model.shown, model.range_)
-            text = (
-                f"An interval reaches {_amount(model, model.half_width_)} to either side. It holds the true "
-                f"{model.target_} of {COVERAGE:.0%} of pieces like the training ones ({low} to {high}), and "
-                f"half of those were within {_amount(model, model.median_error_)}. Other kinds of music can "
-                "be further off."
-            )
-            findings.append(Finding(text))
-        if unsure := sum(map(bool, self.estimates.doubts)):
-            findings.append(Finding(f"It is unsure of {counted(unsure, 'piece')}.", True))
-        if len(misses := self._misses()):
-            text = (
-                f"On the {counted(len(misses), 'piece')} with a {model.target_} in the table, the mean error "
-                f"is {_amount(model, misses.mean())}. Any piece that it was trained on flatters that figure."
-            )
-            findings.append(Finding(text))
-        return findings
-
-    def _misses(self) -> np.ndarray:
-        return np.abs(self.estimates.values - self.truth)[~np.isnan(self.truth)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +111,7 @@ class RegressionStudy(Result):
         metrics = {
             "corpus": corpus_metrics(self.whole_corpus),
             "words": {"vocabulary": counts.shape[1], "tokens": int(counts.sum(dtype=np.float64))},
-            "regression": about | _trial_metrics(self.validation) | _interval_metrics(self.model),
+            "regression": about | _trial_metrics(self.validation) | interval_metrics(self.model),
             "cv": {"folds": self.folds.count, "repeats": len(self.folds.fold), "units": self.units.size},
         }
         if self.test and self.test.trial:
@@ -213,7 +139,7 @@ class RegressionStudy(Result):
             findings.append(Finding(text, True))
         findings += self._trial_findings(self.validation, f"On unseen {units.noun}s")
         assert model.half_width_ is not None
-        reach = _amount(model, model.half_width_)
+        reach = amount(model, model.half_width_)
         text = f"A new piece's {COVERAGE:.0%} interval reaches {reach} to either side."
         if units.size < _UNITS_FOR_INTERVALS:
             findings.append(
@@ -234,10 +160,10 @@ class RegressionStudy(Result):
         model, errors = self.model, trial.errors()
         low, high = map(model.shown_error, errors.mae_interval)
         yield Finding(
-            f"{where}, the mean error in {model.target_} is {_amount(model, errors.mae)} (95% interval "
-            f"{low} to {high}), and half of the pieces are within {_amount(model, errors.median_error)}."
+            f"{where}, the mean error in {model.target_} is {amount(model, errors.mae)} (95% interval "
+            f"{low} to {high}), and half of the pieces are within {amount(model, errors.median_error)}."
         )
-        figures = {name: _amount(model, trial.errors(name).mae) for name in trial.baselines}
+        figures = {name: amount(model, trial.errors(name).mae) for name in trial.baselines}
         beaten = [name for name in trial.baselines if trial.clearly_beats(name)]
         # Holding a unit out moves either constant away from it, so beating only one of them shows nothing.
         if unbeaten := [name for name in ("median", "mean") if name not in beaten]:
@@ -384,66 +310,20 @@ def run_regression(
     )
 
 
-def estimate(
-    model: MusicRegressor,
-    corpus: Corpus,
-    *,
-    passages: int = 3,
-    on_progress: Progress = lambda stage, done, total: None,
-) -> Estimation:
-    """Estimate each piece's number, as `muselets predict` does. Nothing is written.
-
-    Parameters
-    ----------
-    model : MusicRegressor
-        Fitted, or from `load`.
-    corpus : Corpus
-    passages : int
-        How many to list for each piece on either side, earlier and later. 0 skips the evidence.
-    """
-    check_whole("passages", passages, 0)
-    encoded, evidence = model.encode(corpus), []
-    estimates = model.estimates(encoded)
-    for each in model.explain_each(encoded, passages) if passages else ():
-        evidence.append(each)
-        on_progress("Finding telling bars", len(evidence), len(corpus))
-    return Estimation(model, corpus, encoded, estimates, evidence)
-
-
 def _test_set(
     name: str, tested: Estimation, corpus: Corpus, encoded: Encoded, train: Dated, units: Units
 ) -> TestSet:
     seen = seen_in(tested.corpus, corpus)
     if not len(rows := np.flatnonzero((np.array(seen, str) == "") & ~np.isnan(tested.truth))):
         return TestSet(name, tested, seen, None, 0)
-    ours, theirs = _cells_in(corpus, units.noun), _cells_in(tested.corpus, units.noun)
+    ours, theirs = cells_in(corpus, units.noun), cells_in(tested.corpus, units.noun)
     ids = named_units(tested.corpus, units.noun).ids if any(theirs) else tested.corpus.groups
     test = Dated.of(tested.corpus, replace(tested.encoded.prepared, groups=ids), tested.truth, None)
     known_authors = int(np.isin(theirs[rows], ours[ours != ""]).sum())
     return TestSet(name, tested, seen, answer(tested.model, encoded, train, test.take(rows)), known_authors)
 
 
-def _cells_in(corpus: Corpus, name: str) -> np.ndarray:
-    try:
-        return read_column(corpus, name).cells
-    except MuseletsError:
-        return np.full(len(corpus), "")
-
-
-def _numbers_in(corpus: Corpus, name: str) -> np.ndarray:
-    numbers = column_of(name, _cells_in(corpus, name).tolist()).numbers
-    return np.full(len(corpus), np.nan) if numbers is None else numbers
-
-
 def _trial_metrics(trial: Trial) -> dict[str, Any]:
     baselines = {name: trial.errors(name).mae for name in trial.baselines}
     more = {"baseline_mae": baselines["median"], "baselines": baselines, "coverage": trial.coverage}
     return {"pieces": len(trial.truth)} | trial.errors()._asdict() | more
-
-
-def _interval_metrics(model: MusicRegressor) -> dict[str, Any]:
-    return {"interval": {"level": COVERAGE, "half_width": model.half_width_}}
-
-
-def _amount(model: MusicRegressor, number: float) -> str:
-    return f"{model.shown_error(number)} years" if model.is_year_ else model.shown_error(number)
